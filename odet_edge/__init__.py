@@ -1,0 +1,16 @@
+"""Find rotated objects in satellite and aerial scenes, offline and with no torch."""
+
+import os
+
+# Both are read when their native library starts, so they are set before anything imports it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["PROJ_NETWORK"] = "OFF"
+
+from odet_edge.detections import Detections
+from odet_edge.detector import Detector
+from odet_edge.errors import OdetError
+from odet_edge.geometry import normalize_le90, rotated_iou, rotated_nms
+
+__version__ = "0.1.0"
+
+__all__ = ["Detections", "Detector", "OdetError", "normalize_le90", "rotated_iou", "rotated_nms"]

@@ -1,0 +1,3 @@
+from odet_edge.cli import main
+
+main()

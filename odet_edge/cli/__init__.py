@@ -1,0 +1,14 @@
+"""The `odet-edge` command."""
+
+import click
+
+from odet_edge import __version__
+from odet_edge.cli.console import Commands
+from odet_edge.cli.detect import detect
+from odet_edge.cli.info import info
+
+
+@click.group(cls=Commands, commands=[detect, info])
+@click.version_option(__version__, prog_name="odet-edge")
+def main() -> None:
+    """Find rotated objects in satellite and aerial scenes, offline."""

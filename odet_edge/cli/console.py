@@ -1,0 +1,47 @@
+"""How both commands talk: results on standard output, messages and errors on standard error."""
+
+import logging
+import signal
+import sys
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from odet_edge.errors import OdetError
+
+INTERRUPTED = 130
+
+
+def say(message: str) -> None:
+    """One line on standard error, clear of any progress bar. File names cannot steer a terminal."""
+    tqdm.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+class Commands(click.Group):
+    """A group whose commands log their messages and end in one line on bad input."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = _Handler()
+        for package in ("odet_edge", "odet_export"):
+            logger = logging.getLogger(package)
+            logger.handlers, logger.propagate = [handler], False
+            logger.setLevel(logging.INFO)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (OdetError, OSError) as error:
+            say(f"error: {error}")
+        except MemoryError:
+            say("error: out of memory")
+        except KeyboardInterrupt:
+            say("interrupted")
+            sys.exit(INTERRUPTED)
+        sys.exit(1)

@@ -1,0 +1,119 @@
+"""`odet-edge detect`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from odet_edge.cli.console import say
+from odet_edge.cli.destinations import Destinations
+from odet_edge.cli.shared import model_option, provider_option, threads_option
+from odet_edge.detections import Detections
+from odet_edge.detector import Detector
+from odet_edge.errors import OdetError, OptionError, OutputError
+from odet_edge.options import STRETCHES, Options
+from odet_edge.scenes import find_scenes, open_scene
+from odet_edge.scenes.area import read_polygons
+
+
+@click.command()
+@click.argument("scenes", nargs=-1, required=True, metavar="SCENE...")
+@model_option
+@click.option(
+    "-o",
+    "--output",
+    default=".",
+    metavar="OUT",
+    help="A .geojson, .json, .gpkg, .csv, .txt or .html file for all scenes, a folder for a file "
+    "each, or - for standard output.  [default: this folder]",
+)
+@click.option("--score", type=float, metavar="S", help="Least score.  [default: the model's]")
+@click.option("--classes", metavar="A,B", help="Keep only these classes.")
+@click.option("--preview", metavar="PNG", help="Draw the boxes. A folder for several scenes.")
+@click.option("--tile", type=int, metavar="PX", help="Largest window.  [default: the model's]")
+@click.option("--overlap", type=int, metavar="PX", help="Between windows.  [default: the model's]")
+@click.option("--gsd", type=float, metavar="M", help="Work at this many metres per pixel.")
+@click.option("--scale", type=float, metavar="F", help="Work at F times the native resolution.")
+@click.option("--aoi", metavar="FILE", help="Search only inside these GeoJSON polygons.")
+@click.option("--bands", metavar="3,2,1", help="The red, green and blue bands, or a single one.")
+@click.option("--range", metavar="LO,HI", help="The values that are black and white.")
+@click.option("--stretch", type=click.Choice(STRETCHES), default="auto", help="For deep pixels.")
+@click.option("--resume", is_flag=True, help="Skip scenes already finished in the output folder.")
+@provider_option
+@threads_option
+def detect(
+    scenes: tuple[str, ...],
+    model: str | None,
+    output: str,
+    preview: str | None,
+    resume: bool,
+    provider: str,
+    threads: int | None,
+    **settings: Any,
+) -> None:
+    """Find objects in images, rasters or folders of them."""
+    options, paths = Options(**settings), find_scenes(scenes)
+    detector = Detector(model, provider, threads)
+    record = detector.record(options)
+    other_inputs = [detector.network.model.path]
+    if options.aoi is not None:
+        read_polygons(options.aoi)  # a bad file fails once, not once a scene
+        other_inputs.append(Path(options.aoi))
+    destinations = Destinations(output, preview, paths, other_inputs)
+    if resume and destinations.folder is None:
+        raise OptionError("--resume needs a folder for -o, where each scene has its own file")
+
+    totals: Counter[str] = Counter()
+    failed = skipped = 0
+    for path in tqdm(paths, unit="scene", leave=False, disable=None if len(paths) > 1 else True):
+        if resume and destinations.is_finished(path, record):
+            skipped += 1
+            continue
+        try:
+            found = _detect_one(detector, path, options, destinations)
+            written = destinations.add(path, found)
+        except OutputError:
+            raise  # the next scene would meet the same full disk
+        except OdetError as error:
+            say(f"error: {error}")
+            failed += 1
+            continue
+        if found.scene.georeference is None:
+            say(f"{path} has no place on Earth, so its boxes are in pixel coordinates")
+        say(f"{path}: {_describe(found.counts())}{f' -> {written}' if written else ''}")
+        totals.update(found.counts())
+
+    if written := destinations.finish():
+        say(f"wrote {written}")
+    if done := len(paths) - failed - skipped:
+        engine = f"{record['model']['name']} on {detector.provider}"
+        say(f"{_describe(totals)} in {done:,} scene{'s' * (done != 1)}, by {engine}")
+    if skipped:
+        say(f"{skipped:,} of {len(paths):,} scenes were already finished")
+    if failed:
+        if len(paths) > 1:
+            say(f"{failed:,} of {len(paths):,} scenes failed")
+        raise SystemExit(1)
+
+
+def _detect_one(
+    detector: Detector, path: Path, options: Options, destinations: Destinations
+) -> Detections:
+    with (
+        open_scene(path, options) as scene,
+        tqdm(unit="window", leave=False, disable=None, delay=0.2) as bar,
+    ):
+        destinations.check(scene.info)
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        return detector.run(scene, options, advance)
+
+
+def _describe(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no objects"

@@ -1,0 +1,104 @@
+"""The Python interface."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from odet_edge.detections import Detections
+from odet_edge.errors import OptionError
+from odet_edge.files import StrPath
+from odet_edge.formats.preview import save_preview
+from odet_edge.inference.model_file import ModelFile, locate
+from odet_edge.inference.onnx_network import OnnxNetwork, open_network
+from odet_edge.inference.pipeline import Pipeline, Progress
+from odet_edge.inference.providers import usable_cores
+from odet_edge.options import Options
+from odet_edge.scenes import Scene, SceneSource, open_scene
+from odet_edge.spec import ModelSpec
+
+_MOST_THREADS = 1024
+
+
+class Detector:
+    """A loaded model. Threads may share one, and it can be pickled to other machines.
+
+    `model` is a file or the name of a bundled model; None is the starter. `provider` is "auto",
+    "cpu", "cuda" or "coreml". `threads` defaults to every core that the process may use.
+    """
+
+    def __init__(
+        self, model: StrPath | None = None, provider: str = "auto", threads: int | None = None
+    ) -> None:
+        if threads is not None and not (
+            isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS
+        ):
+            raise OptionError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}")
+        self._asked = provider, threads
+        self._network = open_network(
+            lambda chosen: ModelFile.read(locate(model, chosen)),
+            provider,
+            threads or usable_cores(),
+        )
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The model's classes, defaults and licence."""
+        return self._network.model.spec
+
+    @property
+    def provider(self) -> str:
+        """The provider in use: "cpu", "cuda" or "coreml"."""
+        return self._network.provider
+
+    @property
+    def network(self) -> OnnxNetwork:
+        return self._network
+
+    def detect(
+        self,
+        scene: SceneSource,
+        score: float | None = None,
+        *,
+        classes: Sequence[str] | None = None,
+        tile: int | None = None,
+        overlap: int | None = None,
+        gsd: float | None = None,
+        scale: float | None = None,
+        aoi: Any = None,
+        bands: Sequence[int] | None = None,
+        range: Sequence[float] | None = None,
+        stretch: str = "auto",
+        preview: StrPath | None = None,
+        progress: Progress | None = None,
+    ) -> Detections:
+        """Find the objects in a file, an RGB or grey array, or a PIL image.
+
+        The keywords are the options of `odet-edge detect`. `progress(done, total)` is called
+        after each window, and may raise to stop the work.
+        """
+        options = Options(score, classes, tile, overlap, gsd, scale, aoi, bands, range, stretch)
+        with open_scene(scene, options) as opened:
+            found = self.run(opened, options, progress)
+        if preview is not None:
+            save_preview(found, preview)
+        return found
+
+    def run(self, scene: Scene, options: Options, progress: Progress | None = None) -> Detections:
+        """`detect`, on a scene that is already open."""
+        record = self.record(options)
+        found = Pipeline(self._network, self.spec, options).run(scene, progress)
+        return replace(found, record=record)
+
+    def record(self, options: Options) -> dict[str, Any]:
+        """What results keep of this model and these options, which are checked against it."""
+        settings = Pipeline(self._network, self.spec, options).settings()
+        return {"model": self._network.model.identity, "options": settings}
+
+    def __getstate__(self) -> tuple[ModelFile, tuple[str, int | None]]:
+        return self._network.model, self._asked  # the weights travel too: a worker needs no file
+
+    def __setstate__(self, state: tuple[ModelFile, tuple[str, int | None]]) -> None:
+        model, self._asked = state
+        provider, threads = self._asked
+        self._network = open_network(lambda _: model, provider, threads or usable_cores())

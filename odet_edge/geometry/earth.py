@@ -1,0 +1,63 @@
+"""True lengths and azimuths on the WGS 84 ellipsoid, and outlines across the antimeridian."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3
+
+
+class GroundSize(NamedTuple):
+    length: np.ndarray  # metres along the longer axis
+    width: np.ndarray  # metres across it
+    azimuth: np.ndarray  # of the longer axis: degrees clockwise from true north, 0 to 180
+    first_side: np.ndarray  # metres along the axis that runs from corner 0 to corner 1
+
+
+def wrap_longitude(longitude: Any, around: Any = 0) -> np.ndarray:
+    """The same meridians, within half a turn of `around`."""
+    return np.asarray(longitude - 360 * np.round((longitude - around) / 360))
+
+
+def measure_quads(lonlat: np.ndarray) -> GroundSize:
+    """Measure `[..., 4, 2]` outlines, each on the plane that touches the Earth at its centre."""
+    lon, lat = np.radians(np.moveaxis(lonlat, -1, 0))
+    curvature = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    # Earth-centred coordinates have no seam and no pole. x + iy is the equatorial plane.
+    equatorial = curvature * np.cos(lat) * np.exp(1j * lon)
+    polar = curvature * (1 - _ECCENTRICITY_SQUARED) * np.sin(lat)
+    turned = equatorial * np.exp(-1j * np.angle(equatorial.mean(axis=-1, keepdims=True)))
+    middle = lat.mean(axis=-1, keepdims=True)
+    north = polar * np.cos(middle) - turned.real * np.sin(middle)
+    corners = north + 1j * turned.imag
+
+    first, second = corners @ np.array([-1, 1, 1, -1]) / 2, corners @ np.array([-1, -1, 1, 1]) / 2
+    axis = np.where(abs(first) >= abs(second), first, second)
+    width = abs((first * second.conj()).imag) / np.maximum(abs(axis), 1e-12)
+    return GroundSize(abs(axis), width, np.angle(axis, deg=True) % 180, abs(first))
+
+
+def crosses_antimeridian(lonlat: np.ndarray) -> np.ndarray:
+    """Which `[..., corners, 2]` outlines have an edge that takes the short way over 180 degrees."""
+    lon = lonlat[..., 0]
+    return np.asarray((abs(lon - np.roll(lon, 1, axis=-1)) > 180).any(axis=-1))
+
+
+def lonlat_polygon(ring: np.ndarray) -> shapely.Geometry:
+    """One outline as a counter-clockwise polygon, cut in two where it crosses the antimeridian."""
+    lon, lat = np.vstack([ring, ring[:1]]).T
+    outline = np.column_stack([np.unwrap(lon, period=360), lat])
+    if abs(outline[-1, 0] - outline[0, 0]) > 180:  # it circles a pole: close it there
+        pole = np.copysign(90, lat[0])
+        outline = np.vstack([outline, [outline[-1, 0], pole], [outline[0, 0], pole]])
+    copies = shapely.make_valid(shapely.polygons([outline + [x, 0] for x in (-360, 0, 360)]))
+    parts = shapely.get_parts(shapely.intersection(copies, shapely.box(-180, -90, 180, 90)))
+    return shapely.orient_polygons(shapely.union_all(parts[shapely.area(parts) > 0]))
+
+
+def counter_clockwise(quads: np.ndarray) -> np.ndarray:
+    """`[N, 4, 2]` outlines wound as GIS formats want them, with y pointing north."""
+    first, second = quads[:, 2] - quads[:, 0], quads[:, 3] - quads[:, 1]
+    clockwise = first[:, 0] * second[:, 1] < first[:, 1] * second[:, 0]
+    return np.where(clockwise[:, None, None], quads[:, ::-1], quads)

@@ -1,0 +1,109 @@
+"""Exact overlap of rotated boxes, with no polygon clipping."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from odet_edge.geometry.boxes import (
+    Array,
+    as_boxes,
+    box_envelopes,
+    corner_coordinates,
+    namespace,
+    nonzero,
+    to_box_frame,
+)
+
+_PAIRS_PER_PASS = 4096  # keeps the temporaries in cache
+_CELLS_PER_BLOCK = 1 << 20
+
+
+def intersection_area(a: Array, b: Array) -> Array:
+    """The area that each box of `a` shares with its partner in `b`. Broadcasts.
+
+    In b's frame, clamping a's outline to b's extent flattens all that lies outside b onto b's
+    border, so the integral of clamp(y) d clamp(x) around that outline is the shared area.
+    """
+    xp = namespace(a)
+    cx, cy = to_box_frame(b, a[..., 0], a[..., 1])
+    xs, ys = corner_coordinates(cx, cy, a[..., 2], a[..., 3], a[..., 4] - b[..., 4])
+    x, y = xp.stack([*xs, xs[0]]), xp.stack([*ys, ys[0]])
+    half_w, half_h = b[..., 2] / 2, b[..., 3] / 2
+
+    # Cut each edge down to the part within b's width.
+    inner_x = xp.minimum(xp.maximum(x, -half_w), half_w)
+    run, rise = nonzero(x[1:] - x[:-1]), y[1:] - y[:-1]
+    y_in = y[:-1] + rise * ((inner_x[:-1] - x[:-1]) / run).clip(0, 1)
+    y_out = y[:-1] + rise * ((inner_x[1:] - x[:-1]) / run).clip(0, 1)
+
+    # Along that part clamp(y) is flat, then slopes, then is flat again.
+    first = xp.minimum(xp.maximum(y_in, -half_h), half_h)
+    last = xp.minimum(xp.maximum(y_out, -half_h), half_h)
+    climb = nonzero(y_out - y_in)
+    mid_slope = (((first - y_in) / climb).clip(0, 1) + ((last - y_in) / climb).clip(0, 1)) / 2
+    mean_y = last + (first - last) * mid_slope
+    return xp.abs(xp.sum(mean_y * (inner_x[1:] - inner_x[:-1]), axis=0))
+
+
+def paired_iou(a: Array, b: Array) -> Array:
+    """The IoU of each box of `a` with its partner in `b`. Broadcasts; boxes must be finite."""
+    shared = intersection_area(a, b)
+    union = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared
+    return (shared / nonzero(union)).clip(0, 1)
+
+
+def indexed_iou(a: np.ndarray, b: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """The IoU of `a[rows]` with `b[cols]`, in bounded memory."""
+    iou = np.empty(len(rows))
+    for start in range(0, len(rows), _PAIRS_PER_PASS):
+        part = slice(start, start + _PAIRS_PER_PASS)
+        iou[part] = paired_iou(a.take(rows[part], axis=0), b.take(cols[part], axis=0))
+    # Boxes that only touch leave rounding dust, which a threshold of 0 would take for overlap.
+    iou[iou < 1e-9] = 0
+    return iou
+
+
+def has_area(boxes: np.ndarray) -> np.ndarray:
+    """Which boxes are finite with positive sides. The others overlap nothing."""
+    return np.isfinite(boxes).all(axis=-1) & (boxes[..., 2] > 0) & (boxes[..., 3] > 0)
+
+
+def envelope_polygons(boxes: np.ndarray) -> np.ndarray:
+    """Upright bounds to build an `STRtree` from; None, which it skips, for boxes with no area."""
+    return shapely.box(*np.where(has_area(boxes), box_envelopes(boxes).T, np.nan))
+
+
+def overlapping_pairs(
+    a: np.ndarray, a_labels: np.ndarray, b: np.ndarray, b_labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of `a`, rows of `b` and IoU, for the pairs of one class that overlap."""
+    pairs = shapely.STRtree(envelope_polygons(b)).query(envelope_polygons(a))
+    rows, cols = pairs[:, a_labels[pairs[0]] == b_labels[pairs[1]]]
+    iou = indexed_iou(a, b, rows, cols)
+    return rows[iou > 0], cols[iou > 0], iou[iou > 0]
+
+
+def as_box_rows(boxes: Any) -> np.ndarray:
+    """`boxes` as a float64 `[N, 5]` array."""
+    return as_boxes(np.asarray(boxes, float)).reshape(-1, 5)
+
+
+def rotated_iou(a: Any, b: Any) -> np.ndarray:
+    """The exact `[N, M]` IoU of N boxes with M boxes. Empty and NaN boxes give 0.
+
+    >>> rotated_iou([[0, 0, 10, 10, 0]], [[0, 0, 10, 10, np.pi / 4], [50, 0, 4, 4, 0]]).round(6)
+    array([[0.707107, 0.      ]])
+    >>> rotated_iou([], [[0, 0, 1, 1, 0]]).shape
+    (0, 1)
+    """
+    a, b = (np.where(has_area(rows)[:, None], rows, np.nan) for rows in map(as_box_rows, (a, b)))
+    iou = np.zeros((len(a), len(b)))
+    bounds = box_envelopes(a)
+    left, top, right, bottom = np.ascontiguousarray(box_envelopes(b).T)
+    step = max(1, _CELLS_PER_BLOCK // max(1, len(b)))
+    for start in range(0, len(a), step):
+        x0, y0, x1, y1 = bounds[start : start + step].T[..., None]
+        rows, cols = np.nonzero((x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top))
+        iou[rows + start, cols] = indexed_iou(a, b, rows + start, cols)
+    return iou

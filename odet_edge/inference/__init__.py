@@ -1,0 +1,1 @@
+"""From a scene to its objects: windows, the network, and the merge across seams."""

@@ -1,0 +1,95 @@
+"""Finding and reading a model file."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from odet_edge import spec
+from odet_edge.errors import MissingFileError, ModelError, one_line
+from odet_edge.files import StrPath
+from odet_edge.inference import known_answer
+from odet_edge.inference.known_answer import KnownAnswer
+from odet_edge.inference.providers import cpu_session
+
+DEFAULT_MODEL = "starter"
+INPUTS, OUTPUTS = ("pixels", "score_threshold"), ("boxes", "scores", "labels")
+
+_BUNDLED = Path(__file__).parent.parent / "models"
+_LARGEST_FILE = 2 << 30  # protobuf's limit
+
+
+def bundled_models() -> list[str]:
+    """Each model's plain name, which leaves its precision to the provider, and its files' names."""
+    stems = {path.stem for path in _BUNDLED.glob("*.onnx")}
+    return sorted(stems | {stem.rpartition("-")[0] for stem in stems})
+
+
+def locate(model: StrPath | None, provider: str) -> Path:
+    """The file for a path or a bundled model's name."""
+    name = DEFAULT_MODEL if model is None else model
+    if isinstance(name, str) and name in bundled_models():
+        precision = "int8" if provider == "cpu" else "float"
+        exact = _BUNDLED / f"{name}.onnx"
+        return exact if exact.exists() else _BUNDLED / f"{name}-{precision}.onnx"
+    if os.path.isdir(name):
+        raise ModelError(f"{name} is a folder: `odet-export onnx` turns a run into a model file")
+    if not os.path.isfile(name):
+        bundled = ", ".join(bundled_models())
+        raise MissingFileError(f"{name} does not exist, and is not a bundled model ({bundled})")
+    return Path(name)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    path: Path
+    graph: bytes = field(repr=False)
+    spec: spec.ModelSpec
+    metadata: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ModelError(f"{path} is over 2 GB, so it is not an ONNX model")
+        try:
+            graph = path.read_bytes()
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from None
+        return cls.parse(graph, path)
+
+    @classmethod
+    def parse(cls, graph: bytes, path: Path) -> Self:
+        if graph.startswith((b"PK\x03\x04", b"\x80\x02")):
+            raise ModelError(f"{path} is a checkpoint: `odet-export onnx` turns it into a model")
+        try:
+            session = cpu_session(graph, threads=1, optimise=False)
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            unparsed = "protobuf" in str(error).lower() or not graph
+            cause = "is truncated, or not an ONNX model" if unparsed else "cannot be loaded"
+            raise ModelError(
+                f"{path} {cause}{'' if unparsed else ': ' + one_line(error)}"
+            ) from None
+        metadata = session.get_modelmeta().custom_metadata_map
+        if spec.METADATA_KEY not in metadata:
+            raise ModelError(
+                f"{path} is an ONNX model, but it has no spec: `odet-export onnx` writes one"
+            )
+        return cls(
+            path, graph, spec.ModelSpec.from_json(metadata[spec.METADATA_KEY], path), metadata
+        )
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What a result records of the model that made it."""
+        return {
+            "name": self.path.name,
+            "sha256": hashlib.sha256(self.graph).hexdigest(),
+            "architecture": self.spec.architecture,
+            "precision": self.spec.precision,
+            "licence": self.spec.licence,
+        }
+
+    def known_answer(self) -> KnownAnswer:
+        return KnownAnswer.from_json(self.metadata.get(known_answer.METADATA_KEY, ""), self.path)

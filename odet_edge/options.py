@@ -1,0 +1,87 @@
+"""The options of one detection, checked once for every interface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from math import inf
+from numbers import Integral, Real
+from os import PathLike, fspath
+from typing import Any
+
+from odet_edge.errors import OptionError
+from odet_edge.spec import LARGEST_WINDOW
+
+STRETCHES = ("auto", "optical", "sar")
+SMALLEST_WINDOW = 64
+SMALLEST_SCALE, LARGEST_SCALE = 1 / 1024, 16
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a choice to the model or the scene. `docs/detect.md` describes each."""
+
+    score: float | None = None
+    classes: Sequence[str] | None = None
+    tile: int | None = None
+    overlap: int | None = None
+    gsd: float | None = None
+    scale: float | None = None
+    aoi: Any = None
+    bands: Sequence[int] | None = None
+    range: Sequence[float] | None = None
+    stretch: str = "auto"
+
+    def __post_init__(self) -> None:
+        self._parse_list("classes", str, "class names")
+        self._parse_list("bands", int, "band numbers")
+        self._parse_list("range", float, "numbers")
+        self._check_number("score", float, 0, 1)
+        self._check_number("tile", int, SMALLEST_WINDOW, LARGEST_WINDOW)
+        self._check_number("overlap", int, 0, LARGEST_WINDOW)
+        self._check_number("scale", float, SMALLEST_SCALE, LARGEST_SCALE)
+        self._check_number("gsd", float, 0.001, 100_000)
+        if self.gsd is not None and self.scale is not None:
+            raise OptionError("give gsd or scale, not both")
+        if self.classes == ():
+            raise OptionError("classes must name at least one class")
+        if self.bands is not None and (len(self.bands) not in (1, 3) or min(self.bands) < 1):
+            raise OptionError("bands must be one band or three, counted from 1, such as 3,2,1")
+        if self.range is not None and not (
+            len(self.range) == 2 and -inf < self.range[0] < self.range[1] < inf
+        ):
+            raise OptionError("range must be a low and a higher value, such as 0,4095")
+        if self.stretch not in STRETCHES:
+            raise OptionError(f"stretch must be one of {', '.join(STRETCHES)}")
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, as JSON values."""
+        values = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) is not field.default and value != "auto"
+        }
+        if self.aoi is not None:
+            values["aoi"] = fspath(self.aoi) if isinstance(self.aoi, str | PathLike) else "geometry"
+        return values
+
+    def _parse_list(self, name: str, convert: type, what: str) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        try:
+            items = value.split(",") if isinstance(value, str) else value
+            parsed = tuple(convert(text) for item in items if (text := str(item).strip()))
+        except (TypeError, ValueError):
+            raise OptionError(f"{name} must be a list of {what}, not {value!r}") from None
+        object.__setattr__(self, name, parsed)
+
+    def _check_number(self, name: str, kind: type, low: float, high: float) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        if (
+            not isinstance(value, Integral if kind is int else Real)
+            or not low <= float(value) <= high
+        ):
+            what = "a whole number" if kind is int else "a number"
+            raise OptionError(f"{name} must be {what} from {low:g} to {high:g}, not {value!r}")
+        object.__setattr__(self, name, kind(value))

@@ -1,0 +1,70 @@
+"""Where a scene's pixels lie on Earth. Only files that GDAL opened have a `Georeference`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from odet_edge.geometry.earth import measure_quads, wrap_longitude
+
+
+@dataclass(frozen=True, eq=False)
+class Georeference:
+    crs: Any  # rasterio's CRS
+    mapping: Any  # an Affine, a list of ground control points, or an RPC
+
+    @classmethod
+    def from_gcps(cls, crs: Any, gcps: list[Any]) -> Self:
+        if crs.is_geographic:  # a fit across the antimeridian needs continuous longitudes
+            for point in gcps:
+                point.x = float(wrap_longitude(point.x, around=gcps[0].x))
+        return cls(crs, gcps)
+
+    def to_map(self, points: np.ndarray) -> np.ndarray:
+        """`[..., 2]` pixel positions as coordinates in `crs`, east first."""
+        from rasterio.rpc import RPC
+        from rasterio.transform import GCPTransformer, RPCTransformer
+
+        x, y = points.reshape(-1, 2).T
+        if not len(x):
+            return points
+        if isinstance(self.mapping, RPC):
+            # With no terrain model, the scene's mean height is the best guess.
+            with RPCTransformer(self.mapping, RPC_PIXEL_ERROR_THRESHOLD="0.001") as rpc:
+                mapped = rpc.xy(y, x, zs=np.full(len(x), self.mapping.height_off), offset="ul")
+        elif isinstance(self.mapping, list):
+            # A spline passes through every point; GDAL's polynomial can miss by many pixels.
+            with GCPTransformer(self.mapping, tps=len(self.mapping) <= 2000) as spline:
+                mapped = spline.xy(y, x, offset="ul")
+        else:
+            a, b, c, d, e, f = self.mapping[:6]
+            mapped = a * x + b * y + c, d * x + e * y + f
+        return np.stack(mapped, axis=-1).reshape(points.shape)
+
+    def to_lonlat(self, points: np.ndarray) -> np.ndarray:
+        """`[..., 2]` pixel positions as WGS 84 longitude and latitude."""
+        return reproject_to_lonlat(self.to_map(points), self.crs)
+
+    def pixel_size(self, x: float, y: float) -> tuple[float, float]:
+        """The metres that one step along a row, and one down a column, cover at `x, y`."""
+        corners = self.to_lonlat(np.array([x, y]) + np.array([[0, 0], [1, 0], [1, 1], [0, 1]]))
+        across, down = (
+            measure_quads(np.roll(corners, -turn, axis=0)).first_side for turn in (0, 1)
+        )
+        return float(across), float(down)
+
+    def is_on_earth(self, x: float, y: float) -> bool:
+        """False for a local grid or another planet, which PROJ cannot relate to WGS 84."""
+        from odet_edge.scenes.gdal_offline import GDAL_ERRORS
+
+        try:
+            return bool(np.prod(self.pixel_size(x, y)) > 0)
+        except (*GDAL_ERRORS, ValueError):
+            return False
+
+
+def reproject_to_lonlat(points: np.ndarray, crs: Any) -> np.ndarray:
+    from rasterio.warp import transform
+
+    lon, lat = map(np.array, transform(crs, "EPSG:4326", *points.reshape(-1, 2).T))
+    return np.stack([wrap_longitude(lon), lat.clip(-90, 90)], axis=-1).reshape(points.shape)

@@ -1,0 +1,182 @@
+"""A scene as the network sees it: 8-bit RGB at the working resolution."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from math import ceil, floor
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from odet_edge.errors import SceneError
+from odet_edge.options import Options
+from odet_edge.scenes.bands import choose_bands
+from odet_edge.scenes.georeference import Georeference
+from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.sources import SceneSource, open_raster
+from odet_edge.scenes.stretch import Stretch, fit_stretch, sensor_kind
+from odet_edge.scenes.window import Window
+
+log = logging.getLogger(__name__)
+
+LONGEST_SIDE = 2_000_000
+_STORED_PIXELS_PER_READ = 4 << 20
+
+
+class Patch(NamedTuple):
+    pixels: np.ndarray  # [H, W, 3] uint8, black where there is no data
+    valid: np.ndarray | None  # None if every pixel is
+
+
+@dataclass(frozen=True, eq=False)
+class SceneInfo:
+    """What results keep of their scene: enough to place them, and to show it again."""
+
+    source: SceneSource = field(repr=False)
+    name: str
+    width: int
+    height: int
+    georeference: Georeference | None
+    bands: tuple[int, ...]  # counted from 1
+    stretch: Stretch | None
+    scale: tuple[float, float]
+
+    @property
+    def path(self) -> Path | None:
+        return self.source if isinstance(self.source, Path) else None
+
+    @contextmanager
+    def reopen(self) -> Iterator["Scene"]:
+        with open_scene(self.source, Options(bands=self.bands), self.stretch) as scene:
+            yield scene
+
+
+def scene_id(path: Path) -> str:
+    """Tells files of one name apart, without showing where they are kept."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
+
+
+@contextmanager
+def open_scene(
+    source: SceneSource, options: Options | None = None, stretch: Stretch | None = None
+) -> Iterator["Scene"]:
+    """Open a scene at its native resolution. Use it in the thread that opened it."""
+    with ExitStack() as resources:
+        yield Scene(source, open_raster(source, resources), options or Options(), stretch)
+
+
+class Scene:
+    def __init__(
+        self, source: SceneSource, raster: Raster, options: Options, stretch: Stretch | None
+    ) -> None:
+        if raster.dtype.kind == "c":
+            raise SceneError(f"{raster.name} has complex pixels: convert them to amplitude first")
+        if max(raster.width, raster.height) > LONGEST_SIDE:
+            raise SceneError(f"{raster.name} is over {LONGEST_SIDE:,} pixels on a side: split it")
+        self.name, self.width, self.height = raster.name, raster.width, raster.height
+        self.georeference = raster.georeference
+        self._source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+        self._native = self._stored = raster
+        self._bands = choose_bands(raster, options.bands)
+        self._stated_kind = options.stretch
+        self._stretch = stretch or self._choose_stretch(options)
+
+    @property
+    def info(self) -> SceneInfo:
+        native = self._native
+        return SceneInfo(
+            self._source,
+            os.fsencode(Path(self.name).name).decode(errors="replace"),
+            native.width,
+            native.height,
+            self.georeference,
+            tuple(band + 1 for band in self._bands.shown),
+            self._stretch,
+            (self.width / native.width, self.height / native.height),
+        )
+
+    def sensor_kind(self) -> str:
+        """ "optical" or "sar"."""
+        if self._stated_kind != "auto":
+            return self._stated_kind
+        return sensor_kind(self._native, self._bands.sample(self._native))
+
+    def scaled(self, scale_x: float, scale_y: float) -> Self:
+        """The same scene at these multiples of its native resolution."""
+        scene = copy(self)
+        scene.width = max(1, round(self._native.width * scale_x))
+        scene.height = max(1, round(self._native.height * scale_y))
+        scene._stored = self._native.overview(max(scale_x, scale_y))
+        return scene
+
+    def fitted(self, long_side: int) -> Self:
+        """The same scene, reduced if it is longer than `long_side`."""
+        scale = min(1, long_side / max(self._native.width, self._native.height))
+        return self.scaled(scale, scale)
+
+    def read_all(self) -> np.ndarray:
+        return self.read(Window(0, 0, self.width, self.height)).pixels
+
+    def is_unwritten(self, window: Window) -> bool:
+        return self._stored.is_unwritten(self._stored_area(window)[0])
+
+    def read(self, window: Window) -> Patch:
+        if (self.width, self.height) == (self._stored.width, self._stored.height):
+            return self._read_stored(window)
+        # Piece by piece, so that a strong reduction never holds all the stored pixels.
+        shrink = self._stored.width * self._stored.height / (self.width * self.height)
+        side = max(1, int((_STORED_PIXELS_PER_READ / shrink) ** 0.5))
+        pixels = np.zeros((window.height, window.width, 3), np.uint8)
+        valid = np.zeros((window.height, window.width), bool)
+        for part in window.split(side):
+            if not self.is_unwritten(part):
+                place = part.relative_to(window).slices
+                pixels[place], valid[place] = self._resample(part)
+        return Patch(pixels, None if valid.all() else valid)
+
+    def _resample(self, window: Window) -> tuple[np.ndarray, np.ndarray | bool]:
+        area, box = self._stored_area(window)
+        pixels, valid = self._read_stored(area)
+        size = window.width, window.height
+        resized = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, box))
+        if valid is None:
+            return resized, True
+        return resized, np.asarray(
+            Image.fromarray(valid).resize(size, Image.Resampling.NEAREST, box)
+        )
+
+    def _stored_area(self, window: Window) -> tuple[Window, tuple[float, float, float, float]]:
+        """The stored pixels that resampling `window` reads, and where it lies among them."""
+        stored = self._stored
+        step_x, step_y = stored.width / self.width, stored.height / self.height
+        left, right = window.left * step_x, min(window.right * step_x, stored.width)
+        top, bottom = window.top * step_y, min(window.bottom * step_y, stored.height)
+        rim = ceil(max(step_x, step_y))
+        area = Window(floor(left) - rim, floor(top) - rim, ceil(right) + rim, ceil(bottom) + rim)
+        area = area.within(stored.width, stored.height)
+        return area, (left - area.left, top - area.top, right - area.left, bottom - area.top)
+
+    def _read_stored(self, window: Window) -> Patch:
+        values, valid = self._bands.read(self._stored, window)
+        pixels = values if self._stretch is None else self._stretch.apply(values)
+        if valid is not None:
+            pixels = pixels * valid[..., None]
+        if pixels.shape[2] == 1:
+            pixels = np.concatenate([pixels] * 3, axis=2)
+        return Patch(pixels, valid)
+
+    def _choose_stretch(self, options: Options) -> Stretch | None:
+        raster = self._native
+        if options.range is not None:
+            return Stretch(options.range[0], options.range[1], "stated")
+        if raster.palette is not None or (raster.dtype == np.uint8 and options.stretch == "auto"):
+            return None
+        stretch = fit_stretch(raster, self._bands.sample(raster), options.stretch)
+        log.info("%s: %s pixels stretched from %s", raster.name, raster.dtype, stretch)
+        return stretch

@@ -1,0 +1,81 @@
+"""The windows on which an export is calibrated and checked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from odet_edge.errors import SceneError
+from odet_edge.files import StrPath
+from odet_edge.geometry import box_corners
+from odet_edge.inference.network import pad_to
+from odet_edge.inference.tiling import Tiling
+from odet_edge.options import Options
+from odet_edge.scenes import find_scenes, open_scene
+from odet_edge.scenes.resolution import working_scale
+from odet_edge.spec import ModelSpec
+
+_HELD_OUT = {"val", "valid", "validation", "test"}
+_FREE_WINDOW = 512
+
+
+def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> list[np.ndarray]:
+    """Up to `count` windows with data, as `detect` would cut them, shared out over `paths`."""
+    rng = np.random.default_rng(0)
+    tiling = Tiling(_FREE_WINDOW if spec.free_windows else spec.window, 0, spec.free_windows)
+    windows: list[np.ndarray] = []
+    for path in paths:
+        scenes, wanted = _training_scenes(Path(path)), -(-count // len(paths))
+        for index in rng.permutation(len(scenes))[:wanted]:
+            with open_scene(scenes[index]) as native:
+                scene = native.scaled(*working_scale(native, spec, Options()))
+                tiles = tiling.tiles(scene.width, scene.height)
+                quota = len(windows) + max(1, wanted // len(scenes))
+                for window in (tiles[pick].window for pick in rng.permutation(len(tiles))):
+                    if not scene.is_unwritten(window) and np.ptp(
+                        pixels := scene.read(window).pixels
+                    ):
+                        windows.append(pad_to(pixels, *tiling.input_shape(window)))
+                    if len(windows) == quota:
+                        break
+    if not windows:
+        raise SceneError(f"the images in {', '.join(map(str, paths))} are all blank")
+    return [windows[index] for index in rng.permutation(len(windows))]
+
+
+def built_in_image() -> np.ndarray:
+    """Drawn boats on water and cars on tarmac. Flat colours keep it small inside a model file."""
+    rng = np.random.default_rng(0)
+    image = Image.new("RGB", (384, 256), (18, 36, 44))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((256, 0, 384, 256), (105, 103, 100))
+    for x, y in np.mgrid[32:384:64, 32:256:64].reshape(2, -1).T:
+        afloat, angle = x < 256, rng.uniform(0, np.pi)
+        length = rng.uniform(30, 56) if afloat else rng.uniform(22, 34)
+        body = box_corners([x, y, length, length / (3.6 if afloat else 2.3), angle])
+        if afloat:  # a pointed bow
+            shoulders = 0.7 * body[[1, 2]] + 0.3 * body[[0, 3]]
+            body = np.array([body[0], shoulders[0], body[1:3].mean(axis=0), shoulders[1], body[3]])
+        paint = (235, 235, 230) if afloat else tuple(rng.integers(0, 256, 3).tolist())
+        draw.polygon(body.ravel().tolist(), paint)
+        glass = box_corners([x + 3 * np.cos(angle), y + 3 * np.sin(angle), 4, length / 4, angle])
+        draw.polygon(glass.ravel().tolist(), (40, 45, 55))
+    return np.asarray(image)
+
+
+def _training_scenes(path: Path) -> list[Path]:
+    """The images under `path`. Given a dataset's root, those it is scored on are left out."""
+    scenes = find_scenes([path])
+    listed = {
+        stem
+        for split in _HELD_OUT
+        for listing in path.glob(f"ImageSets/Main/{split}.txt")
+        for stem in listing.read_text(encoding="utf-8-sig", errors="replace").split()
+    }
+    kept = [
+        scene
+        for scene in scenes
+        if scene.stem not in listed and not _HELD_OUT & set(scene.relative_to(path).parts)
+    ]
+    return kept or scenes

@@ -1,0 +1,56 @@
+"""Changes of colour and sharpness, and crops with nothing in them."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from odet_export.training.recipe import Augmentation
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -> np.ndarray:
+    """The crop as another sensor, light or stretch might have shown it."""
+    is_grey = np.array_equal(pixels[::8, ::8, 0], pixels[::8, ::8, 2])
+    if rng.random() < amounts.grey and not is_grey:
+        pixels, is_grey = cv2.transform(pixels, np.tile(rng.dirichlet(_LUMA * 12), (3, 1))), True
+    if rng.random() < amounts.colour:
+        pixels = _recolour(pixels, is_grey, rng)
+    if rng.random() < amounts.degrade:
+        if rng.random() < 0.5:
+            return cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.4, 1.1))
+        noise = rng.standard_normal((*pixels.shape[:2], 1), np.float32) * rng.uniform(1, 8)
+        return _to_bytes(pixels + noise)
+    return pixels
+
+
+def _recolour(pixels: np.ndarray, is_grey: bool, rng: Generator) -> np.ndarray:
+    if not is_grey:
+        saturation = rng.uniform(0.5, 1.5)
+        mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
+        twist = rng.normal(0, 0.08, (3, 3))
+        mix += twist - twist.mean(axis=1, keepdims=True)  # shifts hues and leaves greys grey
+        pixels = cv2.transform(pixels, mix * rng.normal(1, 0.04, (3, 1)))
+    mean = pixels[::8, ::8].mean()
+    contrast, gain, gamma = np.exp(rng.normal(0, [0.22, 0.15, 0.15]))
+    levels = ((np.arange(256) - mean) * contrast + mean) * gain
+    return cv2.LUT(pixels, _to_bytes(255 * (levels / 255).clip(0, 1) ** gamma))
+
+
+def blank_crop(side: int, rng: Generator) -> np.ndarray:
+    """Flat colour, sensor noise, swell or radar speckle: what most of a real scene is."""
+    channels = rng.choice([1, 3])
+    grain = round(side / rng.choice([1, 1, 1.5, 2, 3, 6]))
+    if rng.random() < 0.4:
+        looks = rng.uniform(1, 5)
+        texture = np.sqrt(rng.gamma(looks, 1 / looks, (grain, grain, 1))) * rng.uniform(5, 110)
+    else:
+        spread = rng.choice([0, 3, 10, 25, 70])
+        noise = rng.normal(0, spread, (grain, round(grain * rng.uniform(0.4, 1)), channels))
+        texture = rng.uniform(-20, 275) + rng.normal(0, 20, channels) + noise
+    resized = cv2.resize(_to_bytes(texture), (side, side)).reshape(side, side, -1)
+    return np.broadcast_to(resized, (side, side, 3)).copy()
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    return (values + 0.5).clip(0, 255).astype(np.uint8)
