@@ -35,6 +35,16 @@ def refuse_to_replace(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> 
             raise OutputError(f"cannot write {output}: it is one of the inputs")
 
 
+def require_writable(path: Path, *, is_folder: bool = False) -> None:
+    """Fail before the work, not after it."""
+    above = [*([path] if is_folder else []), *path.absolute().parents]
+    nearest = next(folder for folder in above if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise OutputError(f"cannot write {path}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise OutputError(f"cannot write {path}: {nearest} is read-only")
+
+
 def _identity(path: StrPath) -> tuple[int, int]:
     status = os.stat(path)
     return status.st_dev, status.st_ino

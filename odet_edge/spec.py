@@ -18,11 +18,15 @@ class ModelSpec:
 
     classes: tuple[str, ...]
     architecture: str
-    window: int = 1024
+    window: int = 1280
     overlap: int = 128
     free_windows: bool = True
+    largest_window: int = LARGEST_WINDOW
+    long_side: int | None = None
     score_threshold: float = 0.3
+    class_thresholds: dict[str, float] = field(default_factory=dict)
     nms_iou: float = 0.3
+    nms_across_classes: bool = False
     gsd_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     precision: str = "float32"
     origin: str = ""
@@ -31,7 +35,10 @@ class ModelSpec:
     def __post_init__(self) -> None:
         checks = {
             "classes": self.classes and all(isinstance(name, str) for name in self.classes),
-            "window": 0 < self.window <= LARGEST_WINDOW and self.window % WINDOW_MULTIPLE == 0,
+            "window": 0 < self.window <= self.largest_window and self.window % WINDOW_MULTIPLE == 0,
+            "largest_window": self.largest_window <= LARGEST_WINDOW,
+            "long_side": self.long_side is None or 0 < self.long_side <= self.window,
+            "class_thresholds": all(0 <= value <= 1 for value in self.class_thresholds.values()),
             "overlap": 0 <= self.overlap < self.window,
             "score_threshold": 0 <= self.score_threshold <= 1,
             "nms_iou": 0 <= self.nms_iou <= 1,

@@ -1,19 +1,21 @@
 """The checkpoint file: a model's spec and weights, and, during a run, the trainer's state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from odet_edge.errors import MissingFileError, ModelError
+from odet_edge.errors import ModelError
 from odet_edge.files import StrPath, replacing
 from odet_edge.spec import ModelSpec
 from odet_export.models import ARCHITECTURES, DetectorModule, build_model
+from odet_export.tensor_files import read_tensors
 
 FORMAT_VERSION = 1
 RUN_FILE = "checkpoint.pt"
+BUNDLED = Path(__file__).parent / "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,42 @@ class Checkpoint:
     spec: ModelSpec
     weights: dict[str, Tensor]
     training: dict[str, Any] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # a published family's
 
     def model(self) -> DetectorModule:
         """The detector in float32, ready to run."""
-        model = build_model(self.spec.architecture, len(self.spec.classes))
-        try:
-            model.load_state_dict(self.weights)
-        except RuntimeError as error:
-            fault = str(error).splitlines()[-1].strip()[:300]
-            raise ModelError(f"the weights do not fit {self.spec.architecture}: {fault}") from None
+        model = build_model(self.spec.architecture, len(self.spec.classes), self.settings)
+        wanted, given = _shapes(model.state_dict()), _shapes(self.weights)
+        faults = [f"{key} is missing" for key in wanted if key not in given]
+        faults += [f"{key} is not part of it" for key in given if key not in wanted]
+        faults += [
+            f"{key} has shape {given[key]}, not {shape}"
+            for key, shape in wanted.items()
+            if given.get(key, shape) != shape
+        ]
+        faults += [
+            f"{key} is not finite" for key in given if not self.weights[key].isfinite().all()
+        ]
+        if faults:
+            more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
+            raise ModelError(
+                f"the weights do not fit {self.spec.architecture} with {len(self.spec.classes)} "
+                f"classes: {'; '.join(faults[:3])}{more}"
+            )
+        model.load_state_dict(self.weights, strict=False)
         return model.eval()
+
+    def halved(self) -> Self:
+        """In half precision and without the trainer's state: a sixth of the size, for sharing."""
+        # A variance can pass half precision's range; vectors are small, so they stay as they are.
+        weights = {key: w.half() if w.ndim > 1 else w for key, w in self.weights.items()}
+        return replace(self, weights=weights, training=None)
 
     def save(self, path: StrPath) -> None:
         content = {
             "format_version": FORMAT_VERSION,
             "spec": self.spec.to_json(),
+            "settings": self.settings,
             "weights": self.weights,
             "training": self.training,
         }
@@ -44,23 +67,37 @@ class Checkpoint:
 
     @classmethod
     def load(cls, source: StrPath) -> Self:
-        """Read a checkpoint file or a run's folder. No pickled code is run."""
-        path = Path(source, RUN_FILE) if Path(source).is_dir() else Path(source)
-        if not path.is_file():
-            raise MissingFileError(f"{path}: no such file")
-        try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-            version = int(content["format_version"])
-            if version <= FORMAT_VERSION:
-                stored, weights, training = (content[k] for k in ("spec", "weights", "training"))
-        except Exception:  # torch raises a dozen types on damaged files
-            raise ModelError(f"{path} is truncated, or not an odet-export checkpoint") from None
-        if version > FORMAT_VERSION:
+        """Read a checkpoint file, a run's folder or a bundled checkpoint."""
+        path = locate(source)
+        return cls.parse(read_tensors(path), path)
+
+    @classmethod
+    def parse(cls, content: Any, path: Path) -> Self:
+        if not is_ours(content):
+            raise ModelError(f"{path} is not an odet-export checkpoint")
+        if (version := content["format_version"]) != FORMAT_VERSION:
             raise ModelError(
                 f"{path} has checkpoint format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}: upgrade odet-edge"
             )
-        spec = ModelSpec.from_json(stored, path)
+        spec = ModelSpec.from_json(content["spec"], path)
         if spec.architecture not in ARCHITECTURES:
             raise ModelError(f"{path} holds an unknown architecture, {spec.architecture!r}")
-        return cls(spec, weights, training)
+        return cls(spec, content["weights"], content.get("training"), content.get("settings", {}))
+
+
+def locate(source: StrPath) -> Path:
+    path = Path(source, RUN_FILE) if Path(source).is_dir() else Path(source)
+    is_bundled = not Path(source).exists() and source in {
+        file.stem for file in BUNDLED.glob("*.pt")
+    }
+    return BUNDLED / f"{source}.pt" if is_bundled else path
+
+
+def is_ours(content: Any) -> bool:
+    return isinstance(content, dict) and {"format_version", "spec", "weights"} <= content.keys()
+
+
+def _shapes(state: dict[str, Tensor]) -> dict[str, list[int]]:
+    # Frozen batch norms store no step count, and inference needs none.
+    return {k: list(v.shape) for k, v in state.items() if not k.endswith("num_batches_tracked")}

@@ -10,8 +10,8 @@ from typing import Any
 
 from odet_edge import formats
 from odet_edge.detections import Detections
-from odet_edge.errors import OptionError, OutputError
-from odet_edge.files import refuse_to_replace
+from odet_edge.errors import OptionError
+from odet_edge.files import refuse_to_replace, require_writable
 from odet_edge.formats.common import read_record
 from odet_edge.formats.geojson import require_place
 from odet_edge.formats.preview import check_preview_name, save_preview
@@ -50,7 +50,7 @@ class Destinations:
             is_folder = target is self.folder or (
                 target is self._preview and self._previews_in_folder
             )
-            _require_writable(target if is_folder else target.parent, target)
+            require_writable(target, is_folder=is_folder)
 
     def is_finished(self, scene: Path, record: dict[str, Any]) -> bool:
         """Whether the folder holds this scene's results, from this model and these options."""
@@ -116,11 +116,3 @@ class Destinations:
 
 def _names_folder(text: str) -> bool:
     return os.path.isdir(text) or text.endswith(("/", os.sep)) or not Path(text).suffix
-
-
-def _require_writable(folder: Path, target: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise OutputError(f"cannot write {target}: {nearest} is not a folder")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise OutputError(f"cannot write {target}: {nearest} is read-only")

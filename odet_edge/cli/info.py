@@ -20,6 +20,7 @@ def info(model: str | None) -> None:
         "architecture": f"{spec.architecture}, {spec.precision}",
         "classes": ", ".join(spec.classes),
         "window": f"{spec.window} px {windows}, overlap {spec.overlap} px",
+        "resize": f"long side to {spec.long_side} px" if spec.long_side else "none",
         "thresholds": f"score {spec.score_threshold:g}, NMS IoU {spec.nms_iou:g}",
         "resolution": ", ".join(trained_on),
         "origin": spec.origin,

@@ -15,7 +15,7 @@ from odet_edge.inference.network import Candidates, Network, pad_to
 from odet_edge.spec import ModelSpec
 
 METADATA_KEY = "odet_edge.known_answer"
-_BOX_COUNT = 12
+_BOX_COUNT, _CANDIDATES = 12, 1000
 _LEAST_SHARE = 0.8
 
 
@@ -28,8 +28,8 @@ class KnownAnswer:
     def record(cls, network: Network, spec: ModelSpec, pixels: np.ndarray) -> Self:
         """The best boxes however low they score, so the answer is never empty."""
         pixels = pixels[: spec.window, : spec.window]
-        found = best(network(pad_to(pixels, spec.window, spec.window), 0), 100 * _BOX_COUNT)
-        expected = best(found.after_nms(spec.nms_iou), _BOX_COUNT)
+        found = best(network(pad_to(pixels, spec.window, spec.window), 0), _CANDIDATES)
+        expected = best(found.after_nms(spec), _BOX_COUNT)
         if not len(expected.scores):
             raise ModelError("the model gives no valid box at any score: its weights are broken")
         return cls(pixels, expected)
@@ -39,7 +39,7 @@ class KnownAnswer:
         floor = float(self.expected.scores.min()) / 3
         found = network(pad_to(self.pixels, spec.window, spec.window), floor)
         tolerance = TOLERANCES["int8" if spec.precision == "int8" else "float16"]
-        matched = match(self.expected, best(found, 100 * _BOX_COUNT), tolerance).found
+        matched = match(self.expected, best(found, 3 * _CANDIDATES), tolerance).found
         if matched.mean() < _LEAST_SHARE:
             return f"it finds {matched.sum()} of the {len(matched)} known boxes"
         if not found.scores.max() <= self.expected.scores.max() + tolerance.logit / 4:

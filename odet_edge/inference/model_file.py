@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shlex
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,23 +19,22 @@ from odet_edge.inference.providers import cpu_session
 DEFAULT_MODEL = "starter"
 INPUTS, OUTPUTS = ("pixels", "score_threshold"), ("boxes", "scores", "labels")
 
-_BUNDLED = Path(__file__).parent.parent / "models"
+BUNDLED = Path(__file__).parent.parent / "models"
 _LARGEST_FILE = 2 << 30  # protobuf's limit
 
 
 def bundled_models() -> list[str]:
     """Each model's plain name, which leaves its precision to the provider, and its files' names."""
-    stems = {path.stem for path in _BUNDLED.glob("*.onnx")}
+    stems = {path.stem for path in BUNDLED.glob("*.onnx")}
     return sorted(stems | {stem.rpartition("-")[0] for stem in stems})
 
 
 def locate(model: StrPath | None, provider: str) -> Path:
     """The file for a path or a bundled model's name."""
-    name = DEFAULT_MODEL if model is None else model
+    name = model if model is not None else "frozen" if hasattr(sys, "frozen") else DEFAULT_MODEL
     if isinstance(name, str) and name in bundled_models():
-        precision = "int8" if provider == "cpu" else "float"
-        exact = _BUNDLED / f"{name}.onnx"
-        return exact if exact.exists() else _BUNDLED / f"{name}-{precision}.onnx"
+        endings = ("", "-int8", "-float") if provider == "cpu" else ("", "-float", "-int8")
+        return next(path for end in endings if (path := BUNDLED / f"{name}{end}.onnx").exists())
     if os.path.isdir(name):
         raise ModelError(f"{name} is a folder: `odet-export onnx` turns a run into a model file")
     if not os.path.isfile(name):
@@ -74,7 +75,8 @@ class ModelFile:
         metadata = session.get_modelmeta().custom_metadata_map
         if spec.METADATA_KEY not in metadata:
             raise ModelError(
-                f"{path} is an ONNX model, but it has no spec: `odet-export onnx` writes one"
+                f"{path} is not an odet-edge model. If it is an Ultralytics YOLO-OBB export, "
+                f"convert it: odet-export onnx {shlex.quote(str(path))}"
             )
         return cls(
             path, graph, spec.ModelSpec.from_json(metadata[spec.METADATA_KEY], path), metadata

@@ -7,6 +7,7 @@ import numpy as np
 
 from odet_edge.geometry import rotated_nms
 from odet_edge.geometry.iou import has_area
+from odet_edge.spec import ModelSpec
 
 
 class Candidates(NamedTuple):
@@ -22,10 +23,11 @@ class Candidates(NamedTuple):
     def take(self, rows: Any) -> "Candidates":
         return Candidates(self.boxes[rows], self.scores[rows], self.labels[rows])
 
-    def after_nms(self, iou_threshold: float) -> "Candidates":
+    def after_nms(self, spec: ModelSpec) -> "Candidates":
         """Best first, and without boxes that have no area."""
         real = self.take(has_area(self.boxes))
-        return real.take(rotated_nms(real.boxes, real.scores, iou_threshold, real.labels))
+        labels = None if spec.nms_across_classes else real.labels
+        return real.take(rotated_nms(real.boxes, real.scores, spec.nms_iou, labels))
 
 
 class Network(Protocol):

@@ -16,6 +16,7 @@ from odet_edge.inference.providers import accelerated_session, cpu_session, prov
 log = logging.getLogger(__name__)
 
 _MOST_CPU_WINDOWS = 4  # each holds its own activations
+_SMALL_MODEL_BYTES = 16 << 20
 _ACCELERATOR_WINDOWS = 3  # one copied in, one computed, one in NMS
 
 
@@ -26,8 +27,10 @@ class OnnxNetwork:
         self.model, self.provider, self._threads = model, provider, threads
         self._opening = Lock()
         if provider == "cpu":
-            # Whole windows side by side beat one window split over the same cores.
-            self.concurrency = min(threads, _MOST_CPU_WINDOWS)
+            # Whole windows side by side beat one window split over the same cores, unless the
+            # network is so large that it fills them anyway and memory matters more.
+            is_small = len(model.graph) <= _SMALL_MODEL_BYTES
+            self.concurrency = min(threads, _MOST_CPU_WINDOWS) if is_small else 1
             self._session = lru_cache(partial(cpu_session, model.graph))
             return
         if model.spec.precision == "int8":

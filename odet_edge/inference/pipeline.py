@@ -69,7 +69,7 @@ class Pipeline:
                 views.append(view)
             if progress:
                 progress(done, len(tiles))
-        found = seams.merge(views, self.spec.nms_iou)
+        found = seams.merge(views, self.spec)
         if area:
             found = found.take(area.contains(found.boxes[:, :2]))
 
@@ -106,13 +106,21 @@ class Pipeline:
             return None
         window = tile.window
         pixels = pad_to(patch.pixels, *self.tiling.input_shape(window))
-        found = self.network(pixels, self.score, alone)
-        if self.options.classes:
-            found = found.take(np.isin(found.labels, self._wanted_labels()))
-        found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec.nms_iou)
+        least = self._least_scores()
+        found = self.network(pixels, float(least.min()), alone)
+        found = found.take(found.scores >= least[found.labels])
+        found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec)
         found = found.take(_on_data(found.boxes, patch, tile))
         found.boxes[:, :2] += window.left, window.top
         return tile, found.take(seams.owned(found.boxes, tile))
+
+    def _least_scores(self) -> np.ndarray:
+        """Each class's threshold; out of reach for the classes that were not asked for."""
+        own = self.spec.class_thresholds if self.options.score is None else {}
+        least = np.full(len(self.spec.classes), 2, np.float32)
+        for label in self._wanted_labels():
+            least[label] = own.get(self.spec.classes[label], self.score)
+        return least
 
     def _wanted_labels(self) -> list[int]:
         known = [name.casefold() for name in self.spec.classes]

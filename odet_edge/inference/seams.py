@@ -12,10 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from odet_edge.geometry import box_corners, box_envelopes, quad_to_box, rotated_nms
+from odet_edge.geometry import box_corners, box_envelopes, quad_to_box
 from odet_edge.geometry.iou import overlapping_pairs
 from odet_edge.inference.network import Candidates
 from odet_edge.inference.tiling import Tile
+from odet_edge.spec import ModelSpec
 
 _CORE_SLACK = 6  # px: two windows never place a centre exactly alike, and one must keep it
 _CUT_REACH = 3  # px: a box that ends this near a cut may go on past it
@@ -32,7 +33,7 @@ def owned(boxes: np.ndarray, tile: Tile) -> np.ndarray:
     return np.asarray(inside.all(axis=1))
 
 
-def merge(views: Sequence[tuple[Tile, Candidates]], nms_iou: float) -> Candidates:
+def merge(views: Sequence[tuple[Tile, Candidates]], spec: ModelSpec) -> Candidates:
     """One box per object, best first, from each window's owned boxes after its own NMS."""
     found = Candidates.concatenate([part for _, part in views])
     if len(views) <= 1:
@@ -46,8 +47,7 @@ def merge(views: Sequence[tuple[Tile, Candidates]], nms_iou: float) -> Candidate
         found.boxes[group[0]] = _join(found.boxes[group], cuts[windows[group]], is_piece[group])
         found.scores[group[0]] = found.scores[group].max()
         kept[group[1:]] = False
-    found = found.take(kept)
-    return found.take(rotated_nms(found.boxes, found.scores, nms_iou, found.labels))
+    return found.take(kept).after_nms(spec)
 
 
 def _clearance(boxes: np.ndarray, cuts: np.ndarray) -> np.ndarray:

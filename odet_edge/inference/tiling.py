@@ -28,6 +28,8 @@ class Tiling:
     @classmethod
     def choose(cls, spec: ModelSpec, options: Options) -> "Tiling":
         size = round_up(options.tile or spec.window)
+        if size > spec.largest_window:
+            raise OptionError(f"this model takes tiles of {spec.largest_window} px at most")
         overlap = min(spec.overlap, size // 4) if options.overlap is None else options.overlap
         # Past this, each pixel would be computed more than 64 times.
         if overlap > (most := size - max(size // 8, WINDOW_MULTIPLE)):

@@ -19,7 +19,7 @@ from odet_edge.scenes.window import Window
 
 # GDAL's own default is a twentieth of the machine's memory, which a large scene would fill.
 _CACHE_BYTES = 112 << 20
-_STRIP_ROWS_CACHED = 1664
+_STRIP_ROWS_CACHED = 1344
 _LARGEST_BLOCK_BYTES = 2 << 30
 _COLOURS = ("red", "green", "blue", "alpha")
 _DESCRIBED_ROLES = (*_COLOURS, "nir", "vv", "vh", "hh", "hv")

@@ -19,6 +19,14 @@ def working_scale(scene: Scene, spec: ModelSpec, options: Options) -> tuple[floa
     """Working pixels per scene pixel, along rows and down columns."""
     if options.scale is not None:
         return options.scale, options.scale
+    if spec.long_side and options.gsd is None:
+        factor = spec.long_side / max(scene.width, scene.height)
+        if factor < 1 / _MUCH_COARSER:
+            log.warning(
+                "%s: this model sees a whole scene at %d px, 1/%.0f of its size; --scale tiles it",
+                *(scene.name, spec.long_side, 1 / factor),
+            )
+        return factor, factor
     if scene.georeference is None:
         if options.gsd is not None:
             raise OptionError(f"{scene.name} has no place on Earth, so use --scale, not --gsd")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,8 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
     if reader and not _has_geo_sidecar(path):
         return read_picture(path, reader, upright=True)
 
+    if find_spec("rasterio") is None:
+        raise SceneError(f"{path} needs GDAL, which this build leaves out")
     from odet_edge.scenes.gdal_raster import GdalRaster  # slow to import, and pictures need none
 
     raster = GdalRaster(path, resources)

@@ -11,7 +11,7 @@ from odet_edge.spec import ModelSpec
 
 REQUIRED = {"float32": 0.99, "float16": 0.97, "int8": 0.90}
 _FEWEST_BOXES, _MOST_BOXES = 5, 200
-_CANDIDATES_PER_BOX = 30
+_MOST_CANDIDATES, _SPARE_CANDIDATES = 4000, 500
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class Agreement:
     def holds(self) -> bool:
         return self.share >= self.required
 
+    @property
+    def error(self) -> float:
+        """All the disagreement as one smooth number, to rank exports by."""
+        return (1 - self.share) + (1 - self.mean_iou) + self.mean_score_gap
+
     def __str__(self) -> str:
         return (
             f"agreement with PyTorch: {self.share:.1%} of {self.box_count:,} boxes in "
@@ -35,30 +40,38 @@ class Agreement:
         )
 
 
-def compare(
-    reference: Network, export: Network, spec: ModelSpec, windows: Sequence[np.ndarray]
-) -> Agreement:
+class Check:
     """The share of each side's best boxes that are among the other side's best candidates.
 
     A side's best boxes are its detections, made up to a few with its next best however low they
     score, so two models that find nothing still have to agree on something.
     """
-    tolerance, matches = TOLERANCES[spec.precision], []
-    for window in windows:
-        sides = [
-            best(network(window, 0), _CANDIDATES_PER_BOX * _MOST_BOXES)
-            for network in (reference, export)
-        ]
-        for ours, theirs in (sides, sides[::-1]):
-            wanted = _best_boxes(ours, spec)
-            offered = best(theirs, _CANDIDATES_PER_BOX * max(len(wanted.scores), 20))
-            matches.append(match(wanted, offered, tolerance))
-    found, iou, gap = map(np.concatenate, zip(*matches, strict=True))
-    share, mean_iou, mean_gap = (float(v.mean()) if len(v) else 0.0 for v in (found, iou, gap))
-    return Agreement(share, REQUIRED[spec.precision], len(found), len(windows), mean_iou, mean_gap)
+
+    def __init__(self, reference: Network, spec: ModelSpec, windows: Sequence[np.ndarray]) -> None:
+        self._spec, self._windows = spec, windows
+        self._expected = [_candidates(reference, window) for window in windows]
+
+    def __call__(self, export: Network, window_count: int | None = None) -> Agreement:
+        spec, windows, matches = self._spec, self._windows[:window_count], []
+        for window, expected in zip(windows, self._expected, strict=False):
+            sides = expected, _candidates(export, window)
+            for ours, theirs in (sides, sides[::-1]):
+                wanted = _best_boxes(ours, spec)
+                # NMS can reach far down the ranking, so the other side gets to go further still.
+                depth = int((ours.scores >= wanted.scores.min(initial=1)).sum())
+                offered = best(theirs, 2 * depth + _SPARE_CANDIDATES)
+                matches.append(match(wanted, offered, TOLERANCES[spec.precision]))
+        found, iou, gap = map(np.concatenate, zip(*matches, strict=True))
+        share, mean_iou, mean_gap = (float(v.mean()) if len(v) else 0.0 for v in (found, iou, gap))
+        required = REQUIRED[spec.precision]
+        return Agreement(share, required, len(found), len(windows), mean_iou, mean_gap)
+
+
+def _candidates(network: Network, window: np.ndarray) -> Candidates:
+    return best(network(window, 0), 2 * _MOST_CANDIDATES + _SPARE_CANDIDATES)
 
 
 def _best_boxes(candidates: Candidates, spec: ModelSpec) -> Candidates:
-    kept = candidates.after_nms(spec.nms_iou)
+    kept = best(candidates, _MOST_CANDIDATES).after_nms(spec)
     count = np.clip((kept.scores >= spec.score_threshold).sum(), _FEWEST_BOXES, _MOST_BOXES)
     return best(kept, int(count))

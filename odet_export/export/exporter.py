@@ -1,8 +1,11 @@
-"""Trace, quantise, check, write."""
+"""Trace, lower the precision, check, write."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
 
 import onnx
 
@@ -12,42 +15,72 @@ from odet_edge.files import StrPath, replacing
 from odet_edge.inference import known_answer
 from odet_edge.inference.known_answer import KnownAnswer
 from odet_edge.inference.model_file import ModelFile
+from odet_edge.inference.network import Network
 from odet_edge.inference.onnx_network import OnnxNetwork
 from odet_edge.inference.providers import usable_cores
 from odet_edge.spec import ModelSpec
 from odet_export.checkpoint import Checkpoint
-from odet_export.export.check import Agreement, compare
-from odet_export.export.graph import float_nodes, trace
-from odet_export.export.images import built_in_image, sample_windows
-from odet_export.export.quantize import quantize
+from odet_export.export.check import Agreement, Check
+from odet_export.export.graph import trace_detector
+from odet_export.export.half import to_half
+from odet_export.export.images import built_in_image, built_in_window, sample_windows
+from odet_export.export.quantize import Quantizer
+from odet_export.export.sensitivity import most_harmful
 from odet_export.torch_network import TorchNetwork
 
-_CALIBRATION_WINDOWS, _CHECK_WINDOWS = 96, 24
+log = logging.getLogger(__name__)
+
+_WINDOWS, _SEARCH_WINDOWS = 120, 8
+_CHECKED_SHARE = 5  # one window in this many is kept back from calibration
+_CLOSE_ENOUGH = 0.97  # below this agreement, INT8 looks for layers to leave in float
+_SEARCH_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model to export: its float32 graph, and the network that the export must agree with."""
+
+    spec: ModelSpec
+    graph: onnx.ModelProto
+    reference: Network
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        model = checkpoint.model()
+        return cls(checkpoint.spec, trace_detector(model), TorchNetwork(model))
 
 
 def export_onnx(
-    checkpoint: Checkpoint,
+    source: Source,
     path: StrPath,
     *,
     precision: str = "float32",
     images: Sequence[StrPath] = (),
     force: bool = False,
 ) -> Agreement | None:
-    """Write a model file, unless it disagrees with PyTorch. `force` skips that check.
+    """Write a model file, unless it disagrees with its source. `force` skips that check.
 
     INT8 is calibrated on `images`. Where there are enough, the check uses others of them.
     """
-    model, spec = checkpoint.model(), replace(checkpoint.spec, precision=precision)
-    count = _CHECK_WINDOWS + (_CALIBRATION_WINDOWS if precision == "int8" else 0)
-    windows = sample_windows(images, spec, count) if images else [built_in_image()]
-    graph = trace(model)
-    if precision == "int8":
-        held_out = len(windows) * _CHECK_WINDOWS // count
-        graph = quantize(graph, windows[held_out:], float_nodes(model, graph))
-        windows = windows[: held_out or None]
+    spec = replace(source.spec, precision=precision)
+    count = _WINDOWS if precision == "int8" else _WINDOWS // _CHECKED_SHARE
+    windows = sample_windows(images, spec, count) if images else [built_in_window()]
+    kept_back = len(windows) // _CHECKED_SHARE if precision == "int8" else 0
+    check = None if force else Check(source.reference, spec, windows[: kept_back or None])
 
-    network = _load(graph, spec, Path(path))
-    agreement = None if force else compare(TorchNetwork(model), network, spec, windows)
+    def load(graph: onnx.ModelProto) -> OnnxNetwork:
+        onnx.helper.set_model_props(graph, {spec_format.METADATA_KEY: spec.to_json()})
+        model = ModelFile.parse(graph.SerializeToString(), Path(path))
+        return OnnxNetwork(model, "cpu", usable_cores())
+
+    graph = to_half(source.graph) if precision == "float16" else source.graph
+    if precision == "int8":
+        with TemporaryDirectory() as folder:
+            quantizer = Quantizer(graph, windows[kept_back:], Path(folder))
+            graph = _quantize_sparing(quantizer, check, load) if check else quantizer.quantize()
+
+    network = load(graph)
+    agreement = check(network) if check else None
     if agreement and not agreement.holds:
         raise ModelError(f"{agreement}. Nothing was written; --force writes it anyway")
     answer = KnownAnswer.record(network, spec, built_in_image())
@@ -57,7 +90,25 @@ def export_onnx(
     return agreement
 
 
-def _load(graph: onnx.ModelProto, spec: ModelSpec, path: Path) -> OnnxNetwork:
-    """Stamp the graph with its spec, and open it as the runtime will."""
-    onnx.helper.set_model_props(graph, {spec_format.METADATA_KEY: spec.to_json()})
-    return OnnxNetwork(ModelFile.parse(graph.SerializeToString(), path), "cpu", usable_cores())
+def _quantize_sparing(
+    quantizer: Quantizer, check: Check, load: Callable[[onnx.ModelProto], Network]
+) -> onnx.ModelProto:
+    """Quantise all but the layers that cost too much agreement: at most half of them."""
+    spared: list[str] = []
+
+    def error_without(layers: Sequence[str]) -> float:
+        return check(load(quantizer.quantize([*spared, *layers])), _SEARCH_WINDOWS).error
+
+    graph = quantizer.quantize()
+    for _ in range(_SEARCH_ROUNDS):
+        share = check(load(graph)).share
+        if share >= _CLOSE_ENOUGH:
+            break
+        log.info("INT8 agrees on %.1f%% of boxes: looking for sensitive layers", 100 * share)
+        found = most_harmful([n for n in quantizer.layers if n not in spared], error_without)
+        if not found or 2 * len(spared + found) > len(quantizer.layers):
+            break
+        spared += found
+        log.info("%d of %d layers stay in float", len(spared), len(quantizer.layers))
+        graph = quantizer.quantize(spared)
+    return graph

@@ -1,46 +1,92 @@
-"""Tracing a detector to ONNX."""
+"""Tracing a module to ONNX, and finding the part of a graph that may lose precision."""
 
 import io
 import warnings
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 import onnxsim
 import torch
+from torch import Tensor, nn
 
 from odet_edge.inference.model_file import INPUTS, OUTPUTS
-from odet_export.models import DetectorModule
 
 OPSET = 17  # later ones lack CUDA kernels for common operators
+LAYER_TYPES = ("Conv", "Gemm")
+_FREE_AXES = {INPUTS[0]: {1: "height", 2: "width"}} | {name: {0: "count"} for name in OUTPUTS}
 
 
-def trace(model: DetectorModule) -> onnx.ModelProto:
+def trace_detector(model: nn.Module) -> onnx.ModelProto:
     """The simplified float32 graph, for windows of any size."""
-    pixels = torch.randint(256, (1, 256, 320, 3), dtype=torch.uint8)
-    axes = {INPUTS[0]: {1: "height", 2: "width"}} | {name: {0: "count"} for name in OUTPUTS}
-    file = io.BytesIO()
+    pixels = torch.randint(256, (1, 128, 160, 3), dtype=torch.uint8)
+    inputs = dict(zip(INPUTS, (pixels, torch.tensor(0.0)), strict=True))
+    return simplify(trace(model, inputs, OUTPUTS))
+
+
+def trace(
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    free_axes: Mapping[str, Mapping[int, str]] | None = None,
+) -> onnx.ModelProto:
+    file, axes = io.BytesIO(), {**_FREE_AXES, **(free_axes or {})}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        # The TorchScript exporter: the newer one starts at opset 18 and takes ten times as long.
+        # The TorchScript exporter, because the newer one starts at opset 18.
         torch.onnx.export(
-            model,
-            (pixels, torch.tensor(0.0)),
+            module,
+            tuple(inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=INPUTS,
-            output_names=OUTPUTS,
-            dynamic_axes=axes,
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: axes[name] for name in (*inputs, *outputs) if name in axes},
             opset_version=OPSET,
             dynamo=False,
         )
-    graph, _ = onnxsim.simplify(onnx.load_from_string(file.getvalue()))
-    return graph
+    return onnx.load_from_string(file.getvalue())
 
 
-def float_nodes(model: DetectorModule, graph: onnx.ModelProto) -> set[str]:
-    """The nodes that keep float32 at any precision: the output layers and all that follows."""
-    outputs = {id(weight) for layer in model.output_layers() for weight in layer.parameters()}
-    tainted = {name for name, weight in model.named_parameters() if id(weight) in outputs}
+def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Through onnxsim, leaving every constant an initializer and every node its own name."""
+    model, _ = onnxsim.simplify(model)
+    graph = model.graph
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        node.name = node.output[0]
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+    return model
+
+
+def hidden_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """The hidden layers and what lies between them, in order: all that INT8 or fp16 may change.
+
+    The input's normalisation, each head's last layer, selection and decoding are left out.
+    """
+    nodes = list(model.graph.node)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+
+    def has_weights(node: onnx.NodeProto, kind: str) -> bool:
+        # Ultralytics takes a mean over box bins with a fixed one-output convolution.
+        return node.op_type == kind and node.input[1] in weights and "dfl" not in node.name
+
+    hidden: set[str] = set()
+    for kind in LAYER_TYPES:
+        layers = [node for node in nodes if has_weights(node, kind)]
+        before = _reached(reversed(nodes), {n.input[0] for n in layers}, "output", "input")
+        after = _reached(nodes, {n.output[0] for n in layers}, "input", "output")
+        hidden |= before & (after | {node.name for node in layers})
+    return [node for node in nodes if node.name in hidden]
+
+
+def _reached(
+    nodes: Iterable[onnx.NodeProto], tensors: set[str], enter: str, leave: str
+) -> set[str]:
+    """The names of the nodes met in following `tensors` through the graph."""
     names = set()
-    for node in graph.graph.node:  # in topological order
-        if tainted.intersection(node.input):
-            tainted.update(node.output)
+    for node in nodes:
+        if tensors.intersection(getattr(node, enter)):
             names.add(node.name)
+            tensors.update(filter(None, getattr(node, leave)))
     return names

@@ -17,13 +17,16 @@ from odet_edge.scenes.resolution import working_scale
 from odet_edge.spec import ModelSpec
 
 _HELD_OUT = {"val", "valid", "validation", "test"}
-_FREE_WINDOW = 512
+_FREE_WINDOW, _FEWEST_WINDOWS = 512, 8
 
 
 def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> list[np.ndarray]:
-    """Up to `count` windows with data, as `detect` would cut them, shared out over `paths`."""
+    """Windows with data, shared out over `paths`: about the area of `count` small ones."""
     rng = np.random.default_rng(0)
-    tiling = Tiling(_FREE_WINDOW if spec.free_windows else spec.window, 0, spec.free_windows)
+    # Small windows show a purely local model more of the images for the same work.
+    side = _FREE_WINDOW if spec.free_windows and not spec.long_side else spec.window
+    tiling = Tiling(side, 0, spec.free_windows)
+    count = min(count, max(_FEWEST_WINDOWS, count * _FREE_WINDOW**2 // side**2))
     windows: list[np.ndarray] = []
     for path in paths:
         scenes, wanted = _training_scenes(Path(path)), -(-count // len(paths))
@@ -62,6 +65,13 @@ def built_in_image() -> np.ndarray:
         glass = box_corners([x + 3 * np.cos(angle), y + 3 * np.sin(angle), 4, length / 4, angle])
         draw.polygon(glass.ravel().tolist(), (40, 45, 55))
     return np.asarray(image)
+
+
+def built_in_window() -> np.ndarray:
+    """The built-in image with grain. Flat ground gives tied scores, which runtimes rank apart."""
+    image = built_in_image()
+    grain = np.random.default_rng(0).normal(0, 3, image.shape)
+    return (image + grain).clip(0, 255).astype(np.uint8)
 
 
 def _training_scenes(path: Path) -> list[Path]:

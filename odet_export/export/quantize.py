@@ -4,14 +4,23 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization.calibrate import TensorData, create_calibrator, save_tensors_data
 
 from odet_edge.inference.model_file import INPUTS
+from odet_export.export.graph import LAYER_TYPES, hidden_nodes
+
+_ARITHMETIC = ("Add", "Mul")
+_OPERATORS = (
+    *LAYER_TYPES,
+    *_ARITHMETIC,
+    *("Relu", "Sigmoid", "Concat", "Split", "Slice", "Resize", "MaxPool", "GlobalAveragePool"),
+)
+_SILU_FLOOR = np.float32(-7)  # below it SiLU is within 0.007 of 0, so steps there are wasted
 
 
 class _Windows(CalibrationDataReader):  # type: ignore[misc]
@@ -23,39 +32,76 @@ class _Windows(CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def quantize(
-    graph: onnx.ModelProto, windows: Sequence[np.ndarray], keep_float: Collection[str]
-) -> onnx.ModelProto:
-    """Calibrate on `windows`, and quantise all but the nodes named in `keep_float`."""
-    full_range = np.zeros_like(windows[0])
-    full_range[0, 0] = 255  # dim calibration images must not clip the pixels of bright scenes
-    with TemporaryDirectory() as folder, _quiet_root_logger():
-        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(graph, source)
-        quantize_static(
-            source,
-            target,
-            _Windows([*windows, full_range]),
-            op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
-            nodes_to_exclude=list(keep_float),
-            # With int8 activations, a convolution beside a branch silently stays in float.
-            activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            # 7-bit weights: on x86 without VNNI, 8-bit ones overflow a 16-bit sum.
-            reduce_range=True,
-        )
-        quantized = onnx.load(target)
-    _read_pixels_directly(quantized.graph)
-    return quantized
+class Quantizer:
+    """Calibrates once, in the scratch `folder`, and then quantises any choice of layers."""
+
+    def __init__(self, model: onnx.ModelProto, windows: Sequence[np.ndarray], folder: Path) -> None:
+        self._folder, self._source = folder, folder / "float.onnx"
+        onnx.save(model, self._source)
+        self._layer_of = _quantizable(model)
+        self.layers = list(dict.fromkeys(self._layer_of.values()))
+
+        extremes = np.zeros_like(windows[0])
+        extremes[0, 0] = 255  # dim calibration images must not clip the pixels of bright scenes
+        calibrator = create_calibrator(self._source, _OPERATORS, str(folder / "probed.onnx"))
+        calibrator.collect_data(_Windows([*windows, extremes]))
+        ranges = calibrator.compute_data()
+        for name in _silu_inputs(model.graph):
+            low, high = ranges[name].range_value
+            ranges[name] = TensorData(lowest=np.maximum(low, _SILU_FLOOR), highest=high.clip(min=0))
+        save_tensors_data(ranges, folder / "ranges.json")
+
+    def quantize(self, float_layers: Collection[str] = ()) -> onnx.ModelProto:
+        chosen = [node for node, layer in self._layer_of.items() if layer not in float_layers]
+        if not chosen:
+            return onnx.load(self._source)
+        with _quiet_root_logger():
+            quantize_static(
+                self._source,
+                self._folder / "int8.onnx",
+                calibration_cache_path=self._folder / "ranges.json",
+                op_types_to_quantize=list(_OPERATORS),
+                nodes_to_quantize=chosen,
+                # With int8 activations, a convolution beside a branch silently stays in float.
+                activation_type=QuantType.QUInt8,
+                weight_type=QuantType.QInt8,
+                per_channel=True,
+                # 7-bit weights: on x86 without VNNI, 8-bit ones overflow a 16-bit sum.
+                reduce_range=True,
+            )
+        quantized = onnx.load(self._folder / "int8.onnx")
+        _read_pixels_directly(quantized.graph)
+        return quantized
+
+
+def _quantizable(model: onnx.ModelProto) -> dict[str, str]:
+    """Each node to quantise, and the convolution or dense layer that it follows and goes with."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    layer_of, source_of = {}, {}
+    for node in hidden_nodes(model):
+        sources = [source_of.get(name) for name in node.input if name and name not in constants]
+        # A normalisation's own gain and offset, and what follows them, need float.
+        follows_layer = all(sources) and not (node.op_type in _ARITHMETIC and len(sources) < 2)
+        layer = node.name if node.op_type in LAYER_TYPES else follows_layer and sources[-1]
+        if layer and node.op_type in _OPERATORS:
+            layer_of[node.name] = layer
+            source_of |= dict.fromkeys(node.output, layer)
+    return layer_of
+
+
+def _silu_inputs(graph: onnx.GraphProto) -> list[str]:
+    gates = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
+    products = (node.input for node in graph.node if node.op_type == "Mul")
+    return [gates[name] for factors in products for name in factors if gates.get(name) in factors]
 
 
 def _read_pixels_directly(graph: onnx.GraphProto) -> None:
     """Where casting, centring and quantising the pixels gives the pixels back, skip all three."""
     producers = {output: node for node in graph.node for output in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
-    last = next(node for node in graph.node if node.op_type == "QuantizeLinear")
+    last = next((node for node in graph.node if node.op_type == "QuantizeLinear"), None)
+    if last is None:
+        return
     chain = [last]
     while chain[0].input[0] in producers:
         chain.insert(0, producers[chain[0].input[0]])
@@ -69,6 +115,7 @@ def _read_pixels_directly(graph: onnx.GraphProto) -> None:
         transpose.input[0], transpose.output[0] = cast.input[0], last.output[0]
         for node in (cast, centre, last):
             graph.node.remove(node)
+        graph.initializer.remove(constants[centre.input[1]])
 
 
 @contextmanager

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from odet_edge.geometry import normalize_le90
-from odet_export.models.assign import assign
-from odet_export.models.base import DetectorModule, Targets
+from odet_export.models.base import Targets, Trainable
+from odet_export.models.dense import DenseDetector, Predictions
 from odet_export.models.edge_coder import CODE_SIZE, decode, encode
-from odet_export.models.grid import flatten_levels, points_at
+from odet_export.models.pyramid import Pyramid, flatten_levels
+from odet_export.models.task_aligned import assign
 from odet_export.models.probiou import probiou
 
 STRIDES = (8, 16, 32)
@@ -103,26 +103,25 @@ def _output_layer(width: int, class_count: int) -> nn.Conv2d:
     return layer
 
 
-class Edge(DetectorModule):
+class Edge(DenseDetector, Trainable):
     def __init__(self, size: EdgeSize, class_count: int) -> None:
         super().__init__()
         self.class_count = class_count
         self.network = EdgeTrunk(size, class_count)
 
-    def forward(self, pixels: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def predict(self, pixels: Tensor) -> Predictions:
         maps = self.network(pixels)
-        rows = flatten_levels(maps)[0]
-        scores = rows[:, : self.class_count].amax(dim=1).sigmoid()
-        indices = (scores >= score_threshold).nonzero()[:, 0]
-        logits, codes = rows[indices].split([self.class_count, CODE_SIZE], dim=1)
-        boxes = normalize_le90(decode(codes, points_at(indices, maps, STRIDES)))
-        return boxes, scores[indices], logits.argmax(dim=1)
+        rows = flatten_levels(maps, self.class_count + CODE_SIZE)
+        logits, codes = rows.split([self.class_count, CODE_SIZE], dim=2)
+        return Predictions(logits, codes, Pyramid(maps, STRIDES))
+
+    def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        return decode(codes, pyramid.points(rows))
 
     def losses(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
-        maps = self.network(pixels)
+        logits, codes, _ = predictions = self.predict(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
-            logits, codes = flatten_levels(maps).split([self.class_count, CODE_SIZE], dim=2)
-            found = assign(logits, codes, decode, maps, STRIDES, targets)
+            found = assign(predictions, decode, targets)
             boxes, labels, images = (column[found.objects] for column in targets)
             wanted = torch.zeros_like(logits)
             wanted[images, found.indices, labels] = found.quality

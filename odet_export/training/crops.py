@@ -15,6 +15,8 @@ from odet_export.training.corpus import Corpus, Example
 from odet_export.training.photometric import blank_crop, vary_appearance
 from odet_export.training.recipe import Augmentation, Recipe
 
+cv2.setNumThreads(0)  # on crops this small, its threads only fight PyTorch's
+
 # An object cut by an edge keeps its whole box; with less than this in view it is background.
 _LEAST_VISIBLE = 0.3
 

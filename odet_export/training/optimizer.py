@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from odet_export.models import DetectorModule
+from odet_export.models import Trainable
 
 
 class Optimizers:
     """Both optimisers behind one step."""
 
-    def __init__(self, model: DetectorModule, weight_decay: float) -> None:
+    def __init__(self, model: Trainable, weight_decay: float) -> None:
         outputs = {weight for layer in model.output_layers() for weight in layer.parameters()}
         self._kernels = [p for p in model.parameters() if p.ndim > 1 and p not in outputs]
         others = [p for p in model.parameters() if p.ndim <= 1 or p in outputs]

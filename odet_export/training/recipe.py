@@ -4,10 +4,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
 from odet_edge.errors import MissingFileError, OptionError
-from odet_export.models import ARCHITECTURES
+from odet_export.models import EDGE_SIZES
+from odet_export.schemas import describe_faults
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -26,6 +27,8 @@ class Source(_Section):
     path: str = "."
     weight: Positive = 1
     rename: dict[str, str] = {}
+    # Added to the training labels. Flips would turn a constant error in them into noise.
+    offset: tuple[FiniteFloat, FiniteFloat] = (0, 0)
 
 
 class Augmentation(_Section):
@@ -59,8 +62,8 @@ class Recipe(_Section):
     @field_validator("architecture")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        if name not in ARCHITECTURES:
-            raise ValueError(f"choose from {', '.join(ARCHITECTURES)}")
+        if name not in EDGE_SIZES:
+            raise ValueError(f"choose from {', '.join(EDGE_SIZES)}")
         return name
 
     @field_validator("classes")
@@ -86,9 +89,4 @@ def load_recipe(name_or_path: str) -> Recipe:
     except UnicodeDecodeError:
         raise OptionError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, fault['loc'])) or 'recipe'}: "
-            + ("unknown key" if fault["type"] == "extra_forbidden" else fault["msg"])
-            for fault in error.errors()
-        )
-        raise OptionError(f"{path}: {'; '.join(faults)}") from None
+        raise OptionError(f"{path}: {describe_faults(error)}") from None

@@ -16,7 +16,7 @@ from odet_edge.errors import DatasetError, OptionError, OutputError
 from odet_edge.files import StrPath, replacing
 from odet_edge.spec import ModelSpec
 from odet_export.checkpoint import RUN_FILE, Checkpoint
-from odet_export.models import build_model
+from odet_export.models import EDGE_SIZES, Edge
 from odet_export.training.corpus import Corpus
 from odet_export.training.crops import Batches
 from odet_export.training.recipe import Recipe
@@ -46,8 +46,8 @@ class Run:
         self._recipe, self._folder = recipe, Path(folder)
         self._device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
         images, self._validation = _read_splits(recipe, Path(data))
-        classes = _choose_classes(recipe, [image for part in images.values() for image in part])
-        self._batches = Batches([Corpus(part, classes) for part in images.values()], recipe)
+        classes = _choose_classes(recipe, [image for part in images for image in part])
+        self._batches = Batches([Corpus(part, classes) for part in images], recipe)
         self._spec = ModelSpec(
             classes,
             recipe.architecture,
@@ -55,7 +55,7 @@ class Run:
             licence=recipe.licence,
         )
         torch.manual_seed(recipe.seed)
-        model = build_model(recipe.architecture, len(classes))
+        model = Edge(EDGE_SIZES[recipe.architecture], len(classes))
         self._trainer = Trainer(model, recipe, self._device)
         self._closing_seconds = 0.0
         if (self._folder / RUN_FILE).exists():
@@ -157,9 +157,11 @@ def _passes_mark(before: float, after: float, marks: int) -> bool:
     return int(after * marks) > int(before * marks)
 
 
-def _read_splits(recipe: Recipe, data: Path) -> tuple[dict[str, list[LabelledImage]], ...]:
+def _read_splits(
+    recipe: Recipe, data: Path
+) -> tuple[list[list[LabelledImage]], dict[str, list[LabelledImage]]]:
     """Each dataset's training images, and the validation images of those that have some."""
-    training, validation = {}, {}
+    training, validation = [], {}
     for source in recipe.datasets:
         root = data / source.path
         train, val = (
@@ -168,7 +170,7 @@ def _read_splits(recipe: Recipe, data: Path) -> tuple[dict[str, list[LabelledIma
         )
         if not train:
             raise DatasetError(f"{root} has no images in its train split")
-        training[source.path] = train
+        training.append([replace(i, boxes=i.boxes + [*source.offset, 0, 0, 0]) for i in train])
         if val:
             validation[root.resolve().name] = val
         else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from odet_edge.errors import OptionError
-from odet_export.models import DetectorModule, Targets
+from odet_export.models import Trainable, Targets
 from odet_export.training.optimizer import Optimizers
 from odet_export.training.recipe import Recipe
 
@@ -18,7 +18,7 @@ _MAX_GRADIENT_NORM = 10.0
 class Trainer:
     """A model in training, and the moving average of its weights, which is the one to keep."""
 
-    def __init__(self, model: DetectorModule, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, model: Trainable, recipe: Recipe, device: torch.device) -> None:
         self.steps = 0
         self._device = device
         self._model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -59,7 +59,7 @@ class Trainer:
             part.load_state_dict(saved)
 
 
-def _floats(model: DetectorModule) -> list[Tensor]:
+def _floats(model: Trainable) -> list[Tensor]:
     return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
 
 

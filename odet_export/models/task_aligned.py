@@ -1,6 +1,6 @@
 """Task-aligned assignment: each object trains the nearby points that already predict it best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from odet_edge.geometry.boxes import to_box_frame
 from odet_export.models.base import Targets
-from odet_export.models.grid import points_around, points_at
+from odet_export.models.dense import Predictions
 from odet_export.models.probiou import probiou
 
 _POINTS_PER_OBJECT = 9
@@ -28,17 +28,15 @@ class Matches(NamedTuple):
 
 @torch.no_grad()
 def assign(
-    logits: Tensor,
-    codes: Tensor,
+    predictions: Predictions,
     decode: Callable[[Tensor, Tensor], Tensor],
-    maps: Sequence[Tensor],
-    strides: Sequence[int],
     targets: Targets,
 ) -> Matches:
     """Match objects to points. The work grows with the objects, not with objects times points."""
-    nearby = points_around(targets.boxes[:, :2], maps, strides)
-    nearby_points = points_at(nearby.clamp(min=0), maps, strides)
-    eligible = (nearby >= 0) & _may_predict(nearby_points, targets.boxes[:, None], strides)
+    logits, codes, pyramid = predictions
+    nearby = pyramid.around(targets.boxes[:, :2])
+    nearby_points = pyramid.points(nearby.clamp(min=0))
+    eligible = (nearby >= 0) & _may_predict(nearby_points, targets.boxes[:, None], pyramid.strides)
     objects, slots = eligible.nonzero(as_tuple=True)
     indices, points, images = nearby[eligible], nearby_points[eligible], targets.images[objects]
 
@@ -57,7 +55,7 @@ def assign(
     return Matches(objects, indices[chosen], points[chosen], quality)
 
 
-def _may_predict(points: Tensor, boxes: Tensor, strides: Sequence[int]) -> Tensor:
+def _may_predict(points: Tensor, boxes: Tensor, strides: Tensor) -> Tensor:
     x, y, stride = points.unbind(-1)
     along, across = to_box_frame(boxes, x, y)
     # A box thinner than a cell is widened until it cannot fall between points.

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+DEV := $(CURDIR)/.venv
+DEMO := $(CURDIR)/.venv-demo
+DATA ?= ../shared/data
+
+export PATH := $(DEV)/bin:$(PATH)
+
+.PHONY: demo test lint bench starter
+
+# The runtime alone, on the simulated sample scene.
+demo: $(DEMO)/.installed
+	$(DEMO)/bin/odet-edge detect examples/harbour.tif --preview harbour.png
+
+test: lint
+	ODET_DATA=$(DATA) pytest
+	@if command -v swift >/dev/null; then swift test --package-path examples/macos/OdetEdge; \
+	else echo "Swift is not installed: its package was not tested"; fi
+
+lint: $(DEV)/.installed
+	ruff check .
+	ruff format --check .
+	mypy
+
+bench: $(DEV)/.installed
+	python -m benchmarks.nms
+	python -m benchmarks.scene $(DATA)/dota/images
+	python -m benchmarks.families $(DATA)/dota/images
+	python -m benchmarks.helper $(DATA)/rasters/marina.tif
+	python -m benchmarks.memory $(DATA)/rasters/marina.tif
+
+# Trains the starter, or resumes it, and replaces the bundled files.
+starter: $(DEV)/.installed
+	odet-export train edge_starter --data $(DATA) -o runs/starter
+	python -m odet_export.bundle runs/starter starter $(DATA)/aerial $(DATA)/ssdd
+
+$(DEMO)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --editable .
+	touch $@
+
+$(DEV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet uv
+	$(DEV)/bin/uv pip install --quiet --python $(DEV) --editable ".[dev]"
+	touch $@

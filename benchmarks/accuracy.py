@@ -1,0 +1,40 @@
+"""Scores of model files on labelled data, through the deployed pipeline."""
+
+import click
+import numpy as np
+from PIL import Image
+
+from odet_edge import Detector
+from odet_edge.datasets import read_dataset
+from odet_edge.evaluation import mean_average_precision, rank_detections
+
+
+def average_precisions(detect, images):
+    """Each class's AP50, then the means at IoU 0.5 and 0.75, as percentages."""
+    results = [(detect(image.path), image) for image in images]
+    loose, tight = rank_detections(results, 0.5), rank_detections(results, 0.75)
+    scores = {name: ranking.average_precision() for name, ranking in loose.items()}
+    scores["mAP50"] = mean_average_precision(loose.values())
+    scores["mAP75"] = mean_average_precision(tight.values())
+    return {name: round(100 * score, 1) for name, score in scores.items()}
+
+
+@click.command()
+@click.argument("datasets", nargs=-1, required=True)
+@click.option("-m", "--model", "models", multiple=True, default=["starter-int8", "starter-float"])
+@click.option("--split", default="val")
+@click.option("--grey", is_flag=True, help="Average the bands first, as a panchromatic sensor.")
+def main(datasets, models, split, grey):
+    for model in models:
+        detector = Detector(model, "cpu")
+
+        def detect(path, detector=detector):
+            scene = np.asarray(Image.open(path).convert("L")) if grey else path
+            return detector.detect(scene, score=0.01)
+
+        for dataset in datasets:
+            print(model, dataset, average_precisions(detect, read_dataset(dataset, split)))
+
+
+if __name__ == "__main__":
+    main()

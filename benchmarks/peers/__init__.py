@@ -1,0 +1,1 @@
+"""The other tools that tests check against and benchmarks time."""

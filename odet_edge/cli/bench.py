@@ -1,0 +1,48 @@
+"""`odet-edge bench`."""
+
+from statistics import median
+from time import perf_counter
+
+import click
+import numpy as np
+
+from odet_edge.cli.shared import threads_option
+from odet_edge.detector import Detector
+from odet_edge.errors import ProviderError
+from odet_edge.inference.providers import providers_to_try
+
+_SIDE, _SECONDS, _FEWEST_RUNS = 1024, 2, 3
+
+
+@click.command()
+@click.argument("model", required=False)
+@threads_option
+def bench(model: str | None, threads: int | None) -> None:
+    """Run a model's known-answer test on each provider here, and time it."""
+    failed = False
+    for provider in providers_to_try("auto"):
+        try:
+            outcome = _measure(Detector(model, provider, threads))
+        except ProviderError as error:
+            outcome, failed = f"FAILED: {error}", True
+        click.echo(f"{provider:<7} {outcome}")
+    raise SystemExit(int(failed))
+
+
+def _measure(detector: Detector) -> str:
+    model, network = detector.network.model, detector.network
+    answer = model.known_answer()
+    if failure := answer.failure(network, model.spec):
+        raise ProviderError(f"{model.path.name} fails its known-answer test: {failure}")
+    side = min(_SIDE, model.spec.window)
+    repeats = [side // length + 1 for length in answer.pixels.shape[:2]]
+    window = np.tile(answer.pixels, (*repeats, 1))[:side, :side].copy()
+    times: list[float] = []
+    while len(times) < _FEWEST_RUNS or sum(times) < _SECONDS:
+        started = perf_counter()
+        detector.detect(window)
+        times.append(perf_counter() - started)
+    return (
+        f"{model.path.name} passes its known-answer test; {1000 * median(times):.1f} ms from a "
+        f"{side} px window to boxes (median of {len(times)})"
+    )

@@ -1,0 +1,59 @@
+"""Freezing the command, with one model, into a folder that needs no Python."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from odet_edge.errors import OptionError, OutputError
+from odet_edge.files import replacing, require_writable
+from odet_edge.inference.model_file import ModelFile, locate
+
+_PACKAGE = Path(__file__).parent.parent
+# Our dependencies mention these, and PyInstaller would take whichever are installed.
+_UNUSED = (
+    "IPython boto3 cupy dask fsspec jax matplotlib mypy ndonnx onnx pandas pydantic pytest scipy "
+    "setuptools sparse sympy tkinter torch yaml PIL.AvifImagePlugin PIL._avif"
+).split()
+
+
+def freeze(model: str | None, folder: Path, *, with_gdal: bool) -> None:
+    if find_spec("PyInstaller") is None:
+        raise OptionError('freezing needs its extra: pip install "odet-edge[freeze]"')
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise OutputError(f"cannot write {folder}: it exists and is not an empty folder")
+    require_writable(folder)
+    with TemporaryDirectory() as scratch, replacing(folder) as draft:
+        models = Path(scratch, "models")
+        models.mkdir()
+        # A bundled model has a file for the CPU and another for accelerators.
+        for path in {locate(model, "cpu"), locate(model, "coreml")}:
+            precision = ModelFile.read(path).spec.precision
+            shutil.copyfile(
+                path, models / f"frozen-{'int8' if precision == 'int8' else 'float'}.onnx"
+            )
+        _run_pyinstaller(Path(scratch), with_gdal)
+        shutil.move(Path(scratch, "dist", "odet-edge"), draft)
+
+
+def _run_pyinstaller(scratch: Path, with_gdal: bool) -> None:
+    shutil.copyfile(_PACKAGE / "__main__.py", scratch / "launch.py")
+    data = {scratch / "models": "models", _PACKAGE / "formats/report_page": "formats/report_page"}
+    gdal = ["--collect-submodules=rasterio", "--collect-data=rasterio"]
+    command = [
+        *(sys.executable, "-m", "PyInstaller", "launch.py", "--name=odet-edge"),
+        "--onedir",  # a single file would be unpacked, and on macOS scanned, at every launch
+        f"--paths={_PACKAGE.parent}",
+        *(f"--add-data={source}{os.pathsep}odet_edge/{place}" for source, place in data.items()),
+        *(f"--exclude-module={name}" for name in _UNUSED),
+        *(gdal if with_gdal else ["--exclude-module=rasterio"]),
+    ]
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OutputError(f"PyInstaller failed: {' '.join(done.stderr.splitlines()[-3:])}")
+    # The wheel's C library is for other languages: its Python module does not link to it.
+    for library in scratch.glob("dist/odet-edge/_internal/**/libonnxruntime.*"):
+        library.unlink()

@@ -1,0 +1,1 @@
+"""Feature pyramids of the published families. Each has `strides` and gives a map per stride."""

@@ -1,0 +1,111 @@
+"""CSPNeXt with its two-way neck, as oriented-det's RTMDet has it."""
+
+from collections import OrderedDict
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from odet_export.models.layers import ConvSiLU, doubled, preset, widening_pools
+
+# The stem's width, and the blocks in a short and in a long stage.
+_PRESETS = {
+    "cspnext_tiny": (24, 1, 1),
+    "cspnext_s": (32, 1, 2),
+    "cspnext_m": (48, 2, 4),
+    "cspnext_l": (64, 3, 6),
+}
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, residual: bool) -> None:
+        super().__init__()
+        self.conv1 = ConvSiLU(width, width)
+        depthwise, pointwise = ConvSiLU(width, width, 5, groups=width), ConvSiLU(width, width, 1)
+        self.conv2 = nn.Sequential(OrderedDict(depthwise=depthwise, pointwise=pointwise))
+        self._residual = residual
+
+    def forward(self, features: Tensor) -> Tensor:
+        change = self.conv2(self.conv1(features))
+        return features + change if self._residual else change
+
+
+class ChannelGate(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fc = nn.Conv2d(width, width, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # A plain sigmoid, where MMDetection's is hard: the weights load into either.
+        return features * torch.sigmoid(self.fc(nn.functional.adaptive_avg_pool2d(features, 1)))
+
+
+class CrossStage(nn.Module):
+    """In the backbone it has residual blocks, in the last stage too, and a gate. Not in the neck."""
+
+    def __init__(self, inputs: int, outputs: int, blocks: int, in_backbone: bool) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.main_conv, self.short_conv = ConvSiLU(inputs, half, 1), ConvSiLU(inputs, half, 1)
+        self.blocks = nn.Sequential(*(Block(half, in_backbone) for _ in range(blocks)))
+        self.attention = ChannelGate(outputs) if in_backbone else nn.Identity()
+        self.final_conv = ConvSiLU(outputs, outputs, 1)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        features = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        paths = [self.blocks(self.main_conv(features)), self.short_conv(features)]
+        return self.final_conv(self.attention(torch.cat(paths, dim=1)))
+
+
+class Pooling(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = ConvSiLU(width, width // 2, 1), ConvSiLU(2 * width, width, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.conv2(widening_pools(self.conv1(features)))
+
+
+class Neck(nn.Module):
+    def __init__(self, width: int, blocks: int) -> None:
+        super().__init__()
+        mix, small, middle = partial(CrossStage, blocks=blocks, in_backbone=False), width, 2 * width
+        self.reduce_layers = nn.ModuleList(ConvSiLU(2 * w, w, 1) for w in (middle, small))
+        self.top_down_blocks = nn.ModuleList(mix(2 * w, w) for w in (middle, small))
+        self.downsamples = nn.ModuleList(ConvSiLU(w, w, 3, 2) for w in (small, middle))
+        self.bottom_up_blocks = nn.ModuleList(mix(2 * w, 2 * w) for w in (small, middle))
+        self.out_convs = nn.ModuleList(ConvSiLU(w, width) for w in (small, middle, 2 * middle))
+
+    def forward(self, c3: Tensor, c4: Tensor, c5: Tensor) -> list[Tensor]:
+        top = self.reduce_layers[0](c5)
+        middle = self.reduce_layers[1](self.top_down_blocks[0](doubled(top), c4))
+        p3 = self.top_down_blocks[1](doubled(middle), c3)
+        p4 = self.bottom_up_blocks[0](self.downsamples[0](p3), middle)
+        p5 = self.bottom_up_blocks[1](self.downsamples[1](p4), top)
+        return [conv(level) for conv, level in zip(self.out_convs, (p3, p4, p5), strict=True)]
+
+
+class CSPNeXt(nn.Module):
+    strides = (8, 16, 32)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        stem, short, long = preset(_PRESETS, name)
+        half = stem // 2
+        parts = [ConvSiLU(3, half, 3, 2), ConvSiLU(half, half), ConvSiLU(half, stem)]
+        self.body = nn.ModuleDict({"stem": nn.Sequential(*parts)})
+        for stage, blocks in enumerate((short, long, long, short), 1):
+            width = stem << stage
+            self.body[f"stage{stage}"] = nn.Sequential(
+                ConvSiLU(width // 2, width, 3, 2),
+                *([Pooling(width)] if stage == 4 else []),
+                CrossStage(width, width, blocks, in_backbone=True),
+            )
+        self.width = 4 * stem
+        self.neck = Neck(self.width, short)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = [images]
+        for stage in self.body.values():
+            features.append(stage(features[-1]))
+        return self.neck(*features[-3:])

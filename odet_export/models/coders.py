@@ -1,0 +1,95 @@
+"""How the published families write a box: as distances from a point, or changes to another box."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import pi, radians, sqrt
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from odet_export.models.pyramid import Pyramid
+from odet_export.models.settings import Settings
+
+
+def decode_distances(distances: Tensor, angle: Tensor, points: Tensor) -> Tensor:
+    """Boxes from a point's distances, in pixels, to their left, top, right and bottom sides."""
+    left, top, right, bottom = distances.unbind(-1)
+    dx, dy = turned((right - left) / 2, (bottom - top) / 2, angle)
+    return torch.stack(
+        [points[:, 0] + dx, points[:, 1] + dy, left + right, top + bottom, angle], -1
+    )
+
+
+@dataclass(frozen=True)
+class DeltaCoder:
+    """Five numbers that shift, scale and turn a reference box."""
+
+    means: tuple[float, ...] = (0, 0, 0, 0, 0)
+    stds: tuple[float, ...] = (1, 1, 1, 1, 1)
+    angle_unit: float = 1
+    shift_turns: bool = False  # whether the shift is in the reference's own frame
+    size_limit: float | None = None  # of the logarithm
+
+    @classmethod
+    def from_settings(
+        cls, settings: Settings, shift_turns: bool, size_limit: float | None = None
+    ) -> Self:
+        unit = 1 if settings.roi_norm_factor is None else settings.roi_norm_factor * pi
+        return cls(settings.target_means, settings.target_stds, unit, shift_turns, size_limit)
+
+    def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
+        stds, means = deltas.new_tensor(self.stds), deltas.new_tensor(self.means)
+        shift, growth, turn = (deltas * stds + means).split([2, 2, 1], dim=-1)
+        centre, size, angle = references.split([2, 2, 1], dim=-1)
+        shift = shift * size
+        if self.shift_turns:
+            shift = torch.cat(turned(shift[:, :1], shift[:, 1:], angle), dim=-1)
+        if self.size_limit is not None:
+            growth = growth.clamp(-self.size_limit, self.size_limit)
+        return torch.cat([centre + shift, size * growth.exp(), angle + turn * self.angle_unit], -1)
+
+
+class Anchors:
+    """Each point's reference boxes, in the order octave, ratio, angle. A ratio is width over height."""
+
+    def __init__(
+        self,
+        level_scales: Sequence[float],
+        ratios: Sequence[float],
+        octaves: int = 1,
+        degrees: Sequence[float] = (0,),
+    ) -> None:
+        self._level_scales = [float(scale) for scale in level_scales]
+        self._shapes = [
+            (
+                2 ** (step / octaves) * sqrt(ratio),
+                2 ** (step / octaves) / sqrt(ratio),
+                radians(angle),
+            )
+            for step, ratio, angle in product(range(octaves), ratios, degrees)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._shapes)
+
+    def at(self, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        indices = torch.div(rows, len(self), rounding_mode="trunc")
+        centre, stride = pyramid.points(indices).split([2, 1], dim=-1)
+        shapes = centre.new_tensor(self._shapes)[rows - indices * len(self)]
+        # Levels past the end of the list take its last scale.
+        level = pyramid.levels(indices).clamp(max=len(self._level_scales) - 1)
+        side = stride * centre.new_tensor(self._level_scales)[level].unsqueeze(-1)
+        return torch.cat([centre, shapes[:, :2] * side, shapes[:, 2:]], dim=-1)
+
+
+def without_slivers(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The anchor families drop le90 boxes that are under a pixel wide."""
+    rows = (boxes[:, 3] >= 1).nonzero()[:, 0]
+    return boxes[rows], scores[rows], labels[rows]
+
+
+def turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    cos, sin = angle.cos(), angle.sin()
+    return x * cos - y * sin, x * sin + y * cos

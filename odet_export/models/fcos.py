@@ -1,0 +1,68 @@
+"""Rotated FCOS."""
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+
+from odet_export.models.backbones.resnet_fpn import WIDTH, ResNetFPN
+from odet_export.models.coders import decode_distances
+from odet_export.models.dense import DenseDetector, Predictions
+from odet_export.models.layers import Normalize, Scale, joint_conv
+from odet_export.models.pyramid import Pyramid
+from odet_export.models.settings import Settings
+
+
+def _tower(depth: int) -> nn.Sequential:
+    def layer() -> nn.Module:
+        conv = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, bias=False)
+        return nn.Sequential(OrderedDict(conv=conv, gn=nn.GroupNorm(32, WIDTH), act=nn.ReLU()))
+
+    return nn.Sequential(*(layer() for _ in range(depth)))
+
+
+class Head(nn.Module):
+    def __init__(self, settings: Settings, class_count: int, level_count: int) -> None:
+        super().__init__()
+        self.cls_convs, self.reg_convs = (_tower(settings.fcos_stacked_convs) for _ in range(2))
+        self.conv_cls, self.conv_bbox, self.conv_angle, self.conv_centerness = (
+            nn.Conv2d(WIDTH, outputs, 3, padding=1) for outputs in (class_count, 4, 1, 1)
+        )
+        self.scales = nn.ModuleList(Scale() for _ in range(level_count))
+        self.scale_angle_module = Scale() if settings.fcos_scale_angle else nn.Identity()
+        self._centred_by_box_tower = settings.fcos_centerness_on_reg
+
+    def forward(self, features: Tensor, level: int) -> tuple[Tensor, Tensor]:
+        """Class logits, and codes: four distances, the angle and the centredness logit."""
+        for_class, for_box = self.cls_convs(features), self.reg_convs(features)
+        if self._centred_by_box_tower:
+            codes = joint_conv(for_box, [self.conv_bbox, self.conv_angle, self.conv_centerness])
+            distances, angle, centred = codes.split([4, 1, 1], dim=1)
+        else:
+            distances, angle = self.conv_bbox(for_box), self.conv_angle(for_box)
+            centred = self.conv_centerness(for_class)
+        scaled = [self.scales[level](distances), self.scale_angle_module(angle), centred]
+        return self.conv_cls(for_class), torch.cat(scaled, dim=1)
+
+
+class RotatedFCOS(DenseDetector):
+    def __init__(self, settings: Settings, class_count: int) -> None:
+        super().__init__()
+        self._class_count, self._in_strides = class_count, settings.fcos_norm_on_bbox
+        self.normalize = Normalize(settings)
+        stages = settings.fpn_returned_layers or (2, 3, 4)
+        self.backbone = ResNetFPN(settings.backbone, stages, settings.fpn_extra_level)
+        self.head = Head(settings, class_count, len(self.backbone.strides))
+
+    def predict(self, pixels: Tensor) -> Predictions:
+        levels = self.backbone(self.normalize(pixels))
+        outputs = [self.head(features, level) for level, features in enumerate(levels)]
+        return Predictions.from_maps(outputs, self._class_count, 6, self.backbone.strides, pixels)
+
+    def score(self, best_logits: Tensor, codes: Tensor) -> Tensor:
+        return best_logits.sigmoid() * codes[:, 5].sigmoid()  # with no square root
+
+    def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        points, raw = pyramid.points(rows), codes[:, :4]
+        distances = raw.clamp(min=0) * points[:, 2:] if self._in_strides else raw.exp()
+        return decode_distances(distances, codes[:, 4], points)

@@ -1,0 +1,79 @@
+"""Small parts that the published families share."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from odet_edge.errors import ModelError
+from odet_export.models.settings import Settings
+
+Preset = TypeVar("Preset")
+
+
+class Normalize(nn.Module):
+    """From uint8 `[B, H, W, 3]` to the floats that the weights were trained on."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        mean, std = 255 * torch.tensor([settings.normalize_mean, settings.normalize_std])
+        self.register_buffer("mean", mean.view(3, 1, 1), persistent=False)
+        self.register_buffer("gain", 1 / std.view(3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.gain
+
+
+class ConvSiLU(nn.Module):
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, groups: int = 1
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, 1, groups, bias=False)
+        self.bn = batch_norm(outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.silu(self.bn(self.conv(features)))
+
+
+class Scale(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values * self.scale
+
+
+def batch_norm(width: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(width, eps=1e-3)  # not PyTorch's default, and not stored in checkpoints
+
+
+def doubled(features: Tensor) -> Tensor:
+    return F.interpolate(features, scale_factor=2.0)
+
+
+def widening_pools(features: Tensor) -> Tensor:
+    """The features beside their 5, 9 and 13 px maxima: a 5 px pool, three times over."""
+    pooled = [features]
+    for _ in range(3):
+        pooled.append(F.max_pool2d(pooled[-1], 5, stride=1, padding=2))
+    return torch.cat(pooled, dim=1)
+
+
+def joint_conv(features: Tensor, layers: Sequence[nn.Conv2d]) -> Tensor:
+    """Several thin convolutions of one input in a single pass, their outputs side by side."""
+    weight, bias = (torch.cat([getattr(c, name) for c in layers]) for name in ("weight", "bias"))
+    return F.conv2d(features, weight, bias, padding=layers[0].padding)
+
+
+def preset(presets: Mapping[str, Preset], name: str) -> Preset:
+    try:
+        return presets[name.lower().replace("-", "_")]
+    except KeyError:
+        raise ModelError(f"the backbone is {name!r}, not one of {', '.join(presets)}") from None

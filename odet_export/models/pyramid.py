@@ -1,0 +1,71 @@
+"""The points of a feature pyramid: every level's cells in one row-major list, finest first."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+
+def flatten_levels(maps: Sequence[Tensor], width: int) -> Tensor:
+    """`[B, anchors * width, h, w]` maps as one `[B, points * anchors, width]` tensor."""
+    rows = [level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps]
+    return torch.cat(rows, dim=1).reshape(maps[0].shape[0], -1, width)
+
+
+def vector(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Sizes as a tensor. While tracing they are tensors already, and must not become constants."""
+    zero = torch.zeros((), dtype=dtype, device=device)
+    return torch.stack([zero + value for value in values])
+
+
+class Pyramid:
+    """Finds points by index, so that a graph never builds the whole grid."""
+
+    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int]) -> None:
+        device = maps[0].device
+        sizes = [level.shape[2] * level.shape[3] for level in maps[:-1]]
+        self.rows = vector([level.shape[2] for level in maps], torch.long, device)
+        self.columns = vector([level.shape[3] for level in maps], torch.long, device)
+        self.starts = vector([0, *accumulate(sizes)], torch.long, device)
+        self.strides = torch.tensor(strides, dtype=torch.float, device=device)
+
+    def with_measured_strides(self, pixels: Tensor) -> Self:
+        """Take window size over map size as the stride wherever that is a whole number.
+
+        The published models do: in a 480 px window their 8 cell level has stride 60, not 64.
+        """
+        height, width = vector(pixels.shape[1:3], torch.float, pixels.device)
+        down, across = height / self.rows, width / self.columns
+        mean, slack = (down + across) / 2, (torch.maximum(down, across) / 1000).clamp(min=0.01)
+        is_whole = ((down - across).abs() <= slack) & ((mean - mean.round()).abs() <= slack)
+        self.strides = torch.where(is_whole, mean.round(), self.strides)
+        return self
+
+    def levels(self, indices: Tensor) -> Tensor:
+        return (indices.unsqueeze(-1) >= self.starts[1:]).long().sum(dim=-1)
+
+    def points(self, indices: Tensor) -> Tensor:
+        """`(x, y, stride)` of each index."""
+        level = self.levels(indices)
+        cell, columns, stride = (
+            indices - self.starts[level],
+            self.columns[level],
+            self.strides[level],
+        )
+        row = torch.div(cell, columns, rounding_mode="trunc")
+        x, y = (cell - row * columns).float() + 0.5, row.float() + 0.5
+        return torch.stack([x * stride, y * stride, stride], dim=-1)
+
+    def around(self, centres: Tensor) -> Tensor:
+        """`[N, levels * 25]` indices of the 5x5 points nearest each centre; -1 where off the map."""
+        rows, columns, starts, strides = (
+            values[:, None, None] for values in (self.rows, self.columns, self.starts, self.strides)
+        )
+        offsets = torch.arange(-2, 3, device=centres.device)
+        x, y = centres.clamp(min=0).T[..., None, None, None]
+        column = torch.minimum((x / strides).long(), columns - 1) + offsets
+        row = torch.minimum((y / strides).long(), rows - 1) + offsets[:, None]
+        on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+        return torch.where(on_map, starts + row * columns + column, -1).flatten(1)

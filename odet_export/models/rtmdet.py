@@ -1,0 +1,67 @@
+"""Rotated RTMDet."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from odet_export.models.backbones.cspnext import CSPNeXt
+from odet_export.models.coders import decode_distances
+from odet_export.models.dense import DenseDetector, Predictions
+from odet_export.models.layers import Normalize, Scale, batch_norm, joint_conv
+from odet_export.models.pyramid import Pyramid
+from odet_export.models.settings import Settings
+
+
+class SharedConv(nn.Module):
+    """One kernel for all levels, with a normalisation for each."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.bns = nn.ModuleList(batch_norm(width) for _ in CSPNeXt.strides)
+
+    def forward(self, features: Tensor, level: int) -> Tensor:
+        return F.silu(self.bns[level](self.conv(features)))
+
+
+class Head(nn.Module):
+    def __init__(self, settings: Settings, class_count: int, width: int) -> None:
+        super().__init__()
+        depth = settings.rtmdet_stacked_convs
+        self.cls_convs = nn.ModuleList(SharedConv(width) for _ in range(depth))
+        self.reg_convs = nn.ModuleList(SharedConv(width) for _ in range(depth))
+        self.rtm_cls, self.rtm_reg, self.rtm_angle = (
+            nn.Conv2d(width, outputs, 1) for outputs in (class_count, 4, 1)
+        )
+        self.scales = nn.ModuleList(Scale() for _ in CSPNeXt.strides)
+        self.scale_angle_module = Scale() if settings.rtmdet_scale_angle else nn.Identity()
+
+    def forward(self, features: Tensor, level: int) -> tuple[Tensor, Tensor]:
+        """Class logits, and codes: four distances and the angle."""
+        for_class = for_box = features
+        for class_conv, box_conv in zip(self.cls_convs, self.reg_convs, strict=True):
+            for_class, for_box = class_conv(for_class, level), box_conv(for_box, level)
+        distances, angle = joint_conv(for_box, [self.rtm_reg, self.rtm_angle]).split([4, 1], dim=1)
+        scaled = [self.scales[level](distances), self.scale_angle_module(angle)]
+        return self.rtm_cls(for_class), torch.cat(scaled, dim=1)
+
+
+class RotatedRTMDet(DenseDetector):
+    def __init__(self, settings: Settings, class_count: int) -> None:
+        super().__init__()
+        self._class_count, self._settings = class_count, settings
+        self.normalize = Normalize(settings)
+        self.backbone = CSPNeXt(settings.backbone)
+        self.head = Head(settings, class_count, self.backbone.width)
+
+    def predict(self, pixels: Tensor) -> Predictions:
+        levels = self.backbone(self.normalize(pixels))
+        outputs = [self.head(features, level) for level, features in enumerate(levels)]
+        return Predictions.from_maps(outputs, self._class_count, 5, self.backbone.strides, pixels)
+
+    def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        points = pyramid.points(rows)
+        distances = codes[:, :4].exp() if self._settings.rtmdet_exp_on_reg else codes[:, :4]
+        if self._settings.rtmdet_norm_on_bbox:
+            distances = distances * points[:, 2:]
+        return decode_distances(distances, codes[:, 4], points)

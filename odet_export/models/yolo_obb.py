@@ -1,0 +1,58 @@
+"""oriented-det's YOLO-OBB, whose weights are not Ultralytics'."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from odet_export.models.backbones.c2f import C2fNet
+from odet_export.models.coders import decode_distances
+from odet_export.models.dense import DenseDetector, Predictions
+from odet_export.models.layers import ConvSiLU, Normalize, Scale
+from odet_export.models.pyramid import Pyramid
+from odet_export.models.settings import Settings
+
+
+def _towers(widths: Sequence[int], hidden: int, outputs: int) -> nn.ModuleList:
+    return nn.ModuleList(
+        nn.Sequential(ConvSiLU(w, hidden), ConvSiLU(hidden, hidden), nn.Conv2d(hidden, outputs, 1))
+        for w in widths
+    )
+
+
+class Head(nn.Module):
+    def __init__(self, widths: Sequence[int], class_count: int, bins: int) -> None:
+        super().__init__()
+        slim = max(16, widths[0] // 4)
+        self.cls_heads = _towers(widths, max(widths[0], min(class_count, 100)), class_count)
+        self.reg_heads = _towers(widths, max(slim, 4 * bins), 4 * bins)
+        self.angle_heads = _towers(widths, slim, 1)
+        self.angle_scales = nn.ModuleList(Scale() for _ in widths)
+
+    def forward(self, features: Tensor, level: int) -> tuple[Tensor, Tensor]:
+        """Class logits, and codes: the angle, then each side's logits over distances."""
+        angle = self.angle_scales[level](self.angle_heads[level](features))
+        codes = torch.cat([angle, self.reg_heads[level](features)], dim=1)
+        return self.cls_heads[level](features), codes
+
+
+class YoloOBB(DenseDetector):
+    def __init__(self, settings: Settings, class_count: int) -> None:
+        super().__init__()
+        self._class_count, self._bins = class_count, settings.yolo_obb_reg_max
+        self._widest_angle = 0 if settings.yolo_obb_force_horizontal else torch.pi / 2
+        self.normalize = Normalize(settings)
+        self.backbone = C2fNet(settings.backbone)
+        self.head = Head(self.backbone.widths, class_count, self._bins)
+
+    def predict(self, pixels: Tensor) -> Predictions:
+        levels = self.backbone(self.normalize(pixels))
+        outputs = [self.head(features, level) for level, features in enumerate(levels)]
+        widths = self._class_count, 1 + 4 * self._bins
+        return Predictions.from_maps(outputs, *widths, self.backbone.strides, pixels)
+
+    def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        points = pyramid.points(rows)
+        chances = torch.stack(codes[:, 1:].split([self._bins] * 4, dim=1), dim=1).softmax(dim=2)
+        distances = (chances * codes.new_tensor(range(self._bins))).sum(dim=2) * points[:, 2:]
+        return decode_distances(distances, codes[:, 0].tanh() * self._widest_angle, points)

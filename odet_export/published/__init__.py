@@ -1,0 +1,1 @@
+"""Other people's models: oriented-det's checkpoints and Ultralytics' ONNX files."""

@@ -1,0 +1,138 @@
+"""oriented-det's JSON configs: reading them, and taking from them what inference needs."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from odet_edge.errors import MissingFileError, ModelError
+from odet_edge.spec import WINDOW_MULTIPLE, ModelSpec
+from odet_export.models import PUBLISHED_FAMILIES, Settings
+from odet_export.schemas import describe_faults
+
+Config = dict[str, Any]
+
+_DEFAULT_OVERLAP = 200
+_FAMILY_WORDS = {
+    "faster_rcnn": "rotated_faster_rcnn",
+    "oriented_rcnn": "oriented_rcnn",
+    "rtmdet": "rotated_rtmdet",
+    "fcos": "rotated_fcos",
+    "retinanet": "rotated_retinanet",
+    "yolo_obb": "yolo_obb",
+}
+
+
+def read_config(path: Path, inheritors: tuple[Path, ...] = ()) -> Config:
+    """A config merged over those that its `_base_` names."""
+    if path.resolve() in inheritors:
+        raise ModelError(f"{path} inherits from itself")
+    if not path.is_file():
+        raise MissingFileError(f"{path} does not exist")
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise ModelError(f"{path} is not a config: it holds no JSON object")
+    bases = config.pop("_base_", [])
+    inherited: Config = {}
+    for name in bases if isinstance(bases, list) else [bases]:
+        base = read_config(_find_base(str(name), path), (*inheritors, path.resolve()))
+        inherited = merged(inherited, base)
+    return merged(inherited, config)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
+    result = dict(base)
+    for key, value in changes.items():
+        if not isinstance(value, dict):
+            result[key] = value
+        elif value.get("_delete_") is True:
+            result.pop(key, None)
+        else:
+            result[key] = merged(base[key] if isinstance(base.get(key), dict) else {}, value)
+    return result
+
+
+def class_names(config: Config) -> tuple[str, ...] | None:
+    labels = config.get("class_map") or {}
+    return tuple(config.get("class_names") or sorted(labels, key=labels.__getitem__)) or None
+
+
+def family(config: Config) -> str:
+    stated = str(config.get("model_type") or "oriented_rcnn")
+    for word, name in _FAMILY_WORDS.items():
+        if word in stated.lower():
+            return name
+    raise ModelError(f"model_type is {stated!r}, not one of {', '.join(PUBLISHED_FAMILIES)}")
+
+
+def settings(config: Config) -> Settings:
+    try:
+        return Settings.model_validate(_deployed(config) | _section(config, "preprocessing"))
+    except ValidationError as error:
+        raise ModelError(f"the config has a bad value: {describe_faults(error)}") from None
+
+
+def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "") -> ModelSpec:
+    deployed, sizing = _deployed(config), _section(config, "preprocessing")
+    mode, size = sizing.get("resize_mode") or "fixed", sizing.get("target_size") or 1024
+    if mode not in ("fixed", "crop", "keep_ratio", "pad"):
+        raise ModelError(f"the config has an unknown resize_mode, {mode!r}")
+    try:
+        side = int(max(size) if isinstance(size, list) else size)
+        window = ceil(side / WINDOW_MULTIPLE) * WINDOW_MULTIPLE
+        fallback = _section(config, "evaluation").get("val_score_threshold", 0.3)
+        floor = deployed.get("inference_pre_nms_score_threshold", 0.05)
+        return ModelSpec(
+            tuple(classes),
+            family(config),
+            window=window,
+            overlap=min(deployed.get("overlap_pixels") or _DEFAULT_OVERLAP, window // 4),
+            free_windows=mode == "keep_ratio",
+            long_side=side if mode in ("keep_ratio", "pad") else None,
+            score_threshold=max(deployed.get("score_threshold", fallback), floor),
+            class_thresholds=dict(deployed.get("per_class_score_threshold") or {}),
+            nms_iou=deployed.get("final_nms_iou_threshold", 0.5),
+            nms_across_classes=bool(deployed.get("nms_class_agnostic")),
+            origin=origin,
+            licence=licence,
+        )
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"the config has a bad value: {error}") from None
+
+
+def _deployed(config: Config) -> Config:
+    """The `model` section under whatever `production` sets."""
+    production = _section(config, "production")
+    return _section(config, "model") | {k: v for k, v in production.items() if v is not None}
+
+
+def _section(config: Config, name: str) -> Config:
+    section = config.get(name) or {}
+    if not isinstance(section, dict):
+        raise ModelError(f"the config's {name!r} must be a JSON object")
+    return section
+
+
+def _find_base(name: str, child: Path) -> Path:
+    """Beside the child, or else among oriented-det's own configs, if they are on this machine."""
+    package = find_spec("oriented_det")  # finding it does not import it
+    installed = Path(package.origin).parent if package and package.origin else child.parent
+    name = name.replace("\\", "/")
+    if name.startswith("@odet:"):
+        roots, name = [os.environ.get("ORIENTED_DET_ROOT"), installed.parent, installed], name[6:]
+    elif (child.parent / name).is_file():
+        return child.parent / name
+    else:
+        roots = [os.environ.get("ORIENTED_DET_CONFIG_ROOT"), installed / "configs"]
+    for root in filter(None, roots):
+        if (path := Path(str(root), name.lstrip("./"))).is_file():
+            return path
+    raise MissingFileError(f"{child} inherits from {name}, which is not there")

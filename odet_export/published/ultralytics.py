@@ -1,0 +1,171 @@
+"""Rewrapping an Ultralytics YOLO-OBB export (v8, 11 or 26) in our graph contract."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+from onnx import compose, version_converter
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from odet_edge import spec as spec_format
+from odet_edge.errors import MissingFileError, ModelError
+from odet_edge.geometry import normalize_le90
+from odet_edge.inference.model_file import INPUTS, OUTPUTS
+from odet_edge.inference.network import Candidates
+from odet_edge.inference.providers import cpu_session, usable_cores
+from odet_edge.spec import LARGEST_WINDOW, ModelSpec
+from odet_export.export.exporter import Source
+from odet_export.export.graph import OPSET, simplify, trace
+
+_SCORE, _OVERLAP = 0.25, 200
+_NMS_IOU = 0.6  # two like boxes at Ultralytics' ProbIoU threshold of 0.7 overlap by this much
+
+
+class Prepare(nn.Module):
+    """Pixels to their input, padded with black to their size if that is fixed."""
+
+    def __init__(self, size: tuple[int, int] | None) -> None:
+        super().__init__()
+        self._size = size
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = pixels.permute(0, 3, 1, 2).float() / 255
+        if self._size is None:
+            return images
+        height, width = self._size
+        padded = F.pad(images, (0, width - pixels.shape[2], 0, height - pixels.shape[1]))
+        return padded.reshape(1, 3, height, width)
+
+
+class Select(nn.Module):
+    """From their `[1, 4 + classes + 1, points]` table: centre, size, class scores and angle."""
+
+    def forward(self, table: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scores, labels = table[0, 4:-1].max(dim=0)
+        kept = (scores >= score_threshold).nonzero()[:, 0]
+        rows = table[0][:, kept].T
+        return (
+            normalize_le90(torch.cat([rows[:, :4], rows[:, -1:]], dim=1)),
+            scores[kept],
+            labels[kept],
+        )
+
+
+class _Reference:
+    """Their own graph, between our two ends run in PyTorch."""
+
+    concurrency = 1
+
+    def __init__(self, network: onnx.ModelProto, prepare: Prepare) -> None:
+        self._session = cpu_session(network.SerializeToString(), usable_cores())
+        self._input, self._prepare = network.graph.input[0].name, prepare
+
+    def __call__(
+        self, pixels: np.ndarray, score_threshold: float, alone: bool = True
+    ) -> Candidates:
+        images = self._prepare(torch.tensor(pixels[None])).contiguous().numpy()
+        table = torch.from_numpy(self._session.run(None, {self._input: images})[0])
+        return Candidates(
+            *(part.numpy() for part in Select()(table, torch.tensor(score_threshold)))
+        )
+
+
+def rewrap(path: Path) -> Source:
+    model = _read(path)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if spec_format.METADATA_KEY in metadata:
+        raise ModelError(f"{path} is an odet-edge model already: export from its checkpoint")
+    if metadata.get("task") != "obb":
+        kind = f"its task is {metadata['task']!r}" if "task" in metadata else "it names no task"
+        raise ModelError(f"{path} is not an Ultralytics YOLO-OBB export: {kind}")
+    try:
+        classes = tuple(
+            str(name) for _, name in sorted(ast.literal_eval(metadata["names"]).items())
+        )
+        trained_size = ast.literal_eval(metadata["imgsz"])
+    except (KeyError, ValueError, SyntaxError, AttributeError):
+        raise ModelError(f"{path} does not list its class names and image size") from None
+
+    tensor = model.graph.input[0].type.tensor_type
+    batch, channels, height, width = (dimension.dim_value for dimension in tensor.shape.dim)
+    is_half = any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer)
+    if batch > 1 or channels != 3 or is_half:
+        raise ModelError(f"{path} must take one float32 RGB image: export it with batch=1, no half")
+    prepare = Prepare((height, width) if height and width else None)
+    network = _up_to_table(model, path)
+    window = min(trained_size)
+    spec = ModelSpec(
+        classes,
+        "ultralytics-obb",
+        window=window,
+        overlap=min(_OVERLAP, window // 4),
+        free_windows=False,
+        largest_window=min(height, width) or LARGEST_WINDOW,
+        score_threshold=_SCORE,
+        nms_iou=_NMS_IOU,
+        origin=f"{path.name}, exported by Ultralytics {metadata.get('version', '')}".strip(),
+        licence=metadata.get("license", ""),
+    )
+    return Source(spec, _join(prepare, network, len(classes)), _Reference(network, prepare))
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    if not path.is_file():
+        raise MissingFileError(f"{path} does not exist")
+    try:
+        return onnx.load_from_string(path.read_bytes())
+    except DecodeError:
+        raise ModelError(f"{path} is truncated, or not an ONNX model") from None
+
+
+def _up_to_table(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    """Their graph without any built-in NMS or top 300, which would lose objects in a crowd."""
+    gates = {node.output[0] for node in model.graph.node if node.op_type == "Sigmoid"}
+    makers = {name: node for node in model.graph.node for name in node.output}
+
+    def holds_scores(name: str) -> bool:
+        maker = makers.get(name)
+        is_concat = maker is not None and maker.op_type == "Concat"
+        return name in gates or (is_concat and any(map(holds_scores, makers[name].input)))
+
+    # Boxes, scores and angles are joined in one Concat, or in two.
+    joins = [
+        n.output[0] for n in model.graph.node if n.op_type == "Concat" and holds_scores(n.output[0])
+    ]
+    if not joins:
+        raise ModelError(f"{path} does not end as an Ultralytics YOLO-OBB export does")
+    model.graph.ClearField("output")
+    table = onnx.helper.make_tensor_value_info(joins[-1], onnx.TensorProto.FLOAT, [None] * 3)
+    model.graph.output.append(table)
+    model.ClearField("metadata_props")
+    return simplify(model)
+
+
+def _join(prepare: Prepare, network: onnx.ModelProto, class_count: int) -> onnx.ModelProto:
+    pixels, table = (
+        torch.zeros((1, 32, 32, 3), dtype=torch.uint8),
+        torch.rand(1, class_count + 5, 9),
+    )
+    head = trace(prepare, {INPUTS[0]: pixels}, ["images"], {"images": {2: "height", 3: "width"}})
+    tail_inputs = {"table": table, INPUTS[1]: torch.tensor(0.0)}
+    tail = trace(Select(), tail_inputs, OUTPUTS, {"table": {2: "points"}})
+    opset = max(OPSET, *(entry.version for entry in network.opset_import if not entry.domain))
+    parts = [
+        compose.add_prefix(head, "prepare/", rename_inputs=False),
+        compose.add_prefix(network, "network/"),
+        compose.add_prefix(tail, "select/", rename_inputs=False, rename_outputs=False),
+    ]
+    first, middle, last = parts = [version_converter.convert_version(p, opset) for p in parts]
+    ir_version = max(part.ir_version for part in parts)
+    for part in parts:
+        part.ir_version = ir_version
+    joined = compose.merge_models(first, middle, [("prepare/images", middle.graph.input[0].name)])
+    joined = compose.merge_models(joined, last, [(middle.graph.output[0].name, "table")])
+    # Merging lists each part's operator set again.
+    joined.ClearField("opset_import")
+    joined.opset_import.add(version=opset)
+    return simplify(joined)

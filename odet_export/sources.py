@@ -1,0 +1,34 @@
+"""Telling what `odet-export onnx` was given."""
+
+from pathlib import Path
+
+from odet_edge.errors import OptionError
+from odet_export.checkpoint import Checkpoint, is_ours, locate
+from odet_export.export.exporter import Source
+from odet_export.published import oriented_det, ultralytics, zoo
+from odet_export.tensor_files import read_tensors
+
+
+def open_source(name: str, config: str | None = None) -> Source:
+    """A run, a checkpoint of ours or of oriented-det's, `hf://SLUG`, or an Ultralytics ONNX file."""
+    if name.lower().endswith(".onnx"):
+        _refuse_config(name, config)
+        return ultralytics.rewrap(Path(name))
+    return Source.from_checkpoint(load_checkpoint(name, config))
+
+
+def load_checkpoint(name: str, config: str | None = None) -> Checkpoint:
+    if name.startswith(zoo.PREFIX):
+        _refuse_config(name, config)
+        return oriented_det.from_zoo(zoo.find(name.removeprefix(zoo.PREFIX)))
+    path = locate(name)
+    content = read_tensors(path)
+    if not is_ours(content):
+        return oriented_det.from_file(content, path, None if config is None else Path(config))
+    _refuse_config(name, config)
+    return Checkpoint.parse(content, path)
+
+
+def _refuse_config(name: str, config: str | None) -> None:
+    if config is not None:
+        raise OptionError(f"{name} describes itself: --config is for oriented-det's .pth files")
