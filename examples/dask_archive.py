@@ -14,17 +14,21 @@ from odet_edge.formats import save
 from odet_edge.scenes import find_scenes
 
 
+def detect_or_explain(detector, scene):
+    try:
+        return detector.detect(scene)
+    except OdetError as error:
+        return str(error)
+
+
 def detect_archive(client, folder):
     """Each scene's detections, in the order of their paths. Bad scenes are reported and left out."""
     detector = client.scatter(Detector(threads=1), broadcast=True)
     scenes = [path.absolute() for path in find_scenes([folder])]
-    results = []
-    for future in [client.submit(Detector.detect, detector, scene) for scene in scenes]:
-        try:
-            results.append(future.result())
-        except OdetError as error:
-            print(error, file=sys.stderr)
-    return results
+    outcomes = client.gather([client.submit(detect_or_explain, detector, s) for s in scenes])
+    for message in (outcome for outcome in outcomes if isinstance(outcome, str)):
+        print(message, file=sys.stderr)
+    return [outcome for outcome in outcomes if not isinstance(outcome, str)]
 
 
 if __name__ == "__main__":

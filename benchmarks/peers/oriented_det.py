@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 from contextlib import ExitStack, redirect_stdout
 import warnings
 from functools import partial
@@ -40,6 +41,7 @@ def published_config(slug, **changes):
     """A zoo entry's config, with what oriented-det's loader needs beside it."""
     config = merged(merged(ZOO[slug].config(), {"model": {"pretrained_backbone": False}}), changes)
     config["preprocessing"]["target_size"] = [config["preprocessing"]["target_size"]] * 2
+    config["preprocessing"]["pad_size_divisor"] = 32
     if not config["model_type"].endswith(("rtmdet", "obb")):
         is_two_stage = config["model_type"].endswith("rcnn")
         config["model"]["fpn_strides"] = [(4 if is_two_stage else 8) << i for i in range(5)]
@@ -138,7 +140,7 @@ def generate(config, path: Path, pixels, firing_share=0.02):
 
 def before_nms(model, image, score_threshold):
     """Their candidates, with every cap lifted but the RPN's, which is part of the model."""
-    module = __import__(type(model).__module__, fromlist=["_"])
+    module = sys.modules[type(model).__module__]
     model.score_threshold = model.inference_pre_nms_score_threshold = score_threshold
     model.nms_pre, model.max_detections_per_image = 10**7, 10**7
     model.final_nms_iou_threshold, model._deterministic_rpn = 1.0, True
@@ -155,9 +157,13 @@ def before_nms(model, image, score_threshold):
     with ExitStack() as stack, torch.no_grad(), warnings.catch_warnings(action="ignore"):
         for target in targets:
             stack.enter_context(patch(target, keep_all))
-        # In evaluation it shakes the RPN's scores with noise; a draw of one half adds none.
-        stack.enter_context(patch("torch.rand_like", lambda x, **_: torch.full_like(x, 0.5)))
+        stack.enter_context(steady_ranking())
         return as_candidates(model([image])[0])
+
+
+def steady_ranking():
+    """In evaluation it shakes the RPN's scores with noise; a draw of one half adds none."""
+    return patch("torch.rand_like", lambda values, **_: torch.full_like(values, 0.5))
 
 
 def as_candidates(output):

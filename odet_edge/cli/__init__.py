@@ -3,7 +3,7 @@
 import click
 
 from odet_edge import __version__
-from odet_edge.cli.bench import bench
+from odet_edge.cli.timing import bench
 from odet_edge.cli.console import Commands
 from odet_edge.cli.detect import detect
 from odet_edge.cli.embedding import freeze, serve

@@ -54,10 +54,13 @@ class OnnxNetwork:
             session = self._session(variant)
         values = pixels[None], np.array(score_threshold, np.float32)
         try:
-            return Candidates(*session.run(OUTPUTS, dict(zip(INPUTS, values, strict=True))))
+            found = Candidates(*session.run(OUTPUTS, dict(zip(INPUTS, values, strict=True))))
         except Exception as error:  # ONNX Runtime's errors share no other base
             kind = ModelError if self.provider == "cpu" else ProviderError
             raise kind(f"{self.model.path} failed on {self.provider}: {one_line(error)}") from None
+        if found.labels.max(initial=0) >= len(self.model.spec.classes):
+            raise ModelError(f"{self.model.path} has more classes than its spec names")
+        return found
 
 
 def open_network(model_for: Callable[[str], ModelFile], asked: str, threads: int) -> OnnxNetwork:

@@ -6,7 +6,6 @@ does not download. Under that, GDAL's HTTP client is disabled.
 """
 
 import warnings
-from functools import cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -20,10 +19,12 @@ from odet_edge.errors import MissingFileError, SceneError, one_line
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError, UnicodeError)
 
-_NETWORK_DRIVERS = frozenset(
-    "DAAS DERIVED EEDA EEDAI GTI HTTP JPIPKAK KMLSUPEROVERLAY MRF NGW OGCAPI PLMOSAIC PLSCENES "
-    "PostGISRaster STACIT STACTA WCS WMS WMTS".split()
-)
+# Formats that hold their own pixels, and VRT, whose sources are checked. The others either
+# download, or hand a file that they name to any driver at all.
+_DRIVERS = (
+    "GTiff VRT JP2OpenJPEG JP2KAK JP2ECW ECW MrSID NITF HFA ENVI EHdr GPKG MBTiles KEA netCDF HDF5 "
+    "HDF5Image GRIB AAIGrid RST SAGA RRASTER PNG JPEG JPEGXL WEBP AVIF HEIF BMP GIF BIGGIF PNM TGA"
+).split()
 _SIDECARS = (".ovr", ".OVR", ".msk", ".MSK")
 _SOURCE_TAGS = ("sourcefilename", "sourcedataset", "dempath")
 
@@ -36,6 +37,7 @@ def offline_environment(**more: Any) -> rasterio.Env:
         CPL_VSIL_CURL_ALLOWED_FILENAME="none",
         GDAL_HTTP_PROXY="offline://none",  # curl refuses the scheme before it looks anything up
         GDAL_HTTPS_PROXY="offline://none",
+        GDAL_DISABLE_READDIR_ON_OPEN="TRUE",  # sidecars by their exact names, which are checked
         GDAL_VRT_ENABLE_PYTHON="NO",
         VRT_NUM_THREADS="1",  # other threads would not see these settings
         GDAL_ERROR_ON_LIBJPEG_WARNING="YES",  # or a truncated tile reads as grey
@@ -51,7 +53,7 @@ def open_local(path: Path, checked: set[Path] | None = None, **options: Any) -> 
     for other in [*_vrt_sources(path), *sidecars]:
         _check(other, path, checked)
     try:
-        dataset = DatasetReader(path.absolute(), driver=_local_drivers(), **options)
+        dataset = DatasetReader(path.absolute(), driver=_DRIVERS, **options)
     except GDAL_ERRORS as error:
         cause = one_line(error)
         if "not recognized as" in cause:
@@ -88,11 +90,7 @@ def _vrt_sources(path: Path) -> list[Path]:
         if element.tag.rpartition("}")[2].lower() in _SOURCE_TAGS:
             name = (element.text or "").strip()
             beside = attributes.get("relativetovrt") == "1" and "://" not in name
+            if attributes.get("relativetovrt", "0") not in ("0", "1"):
+                raise SceneError(f"{path} is damaged: relativeToVRT must be 0 or 1")
             sources.append(path.resolve().parent / name if beside else Path(name))
     return sources
-
-
-@cache
-def _local_drivers() -> list[str]:
-    with rasterio.Env() as environment:
-        return sorted(set(environment.drivers()) - _NETWORK_DRIVERS)

@@ -43,7 +43,8 @@ class GdalRaster(Raster):
             self.metadata = " ".join(f"{key}={value}" for key, value in dataset.tags().items())
             self.georeference = _georeference(dataset, path) if overview_level is None else None
             self._has_mask = list(dataset.mask_flag_enums[0]) == [MaskFlags.per_dataset]
-            if self.roles[0] == "palette":
+            # GDAL gives a TIFF whose 0 is white an inverted palette, but does not call it one.
+            if self.roles[0] == "palette" or dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE"):
                 colours = dataset.colormap(1)
                 self.palette = np.array([colours[i] for i in range(len(colours))], np.uint8)
         resources.enter_context(offline_environment(GDAL_CACHEMAX=self._cache_bytes()))

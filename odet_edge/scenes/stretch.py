@@ -8,13 +8,16 @@ import numpy as np
 
 from odet_edge.scenes.bands import POLARISATIONS
 from odet_edge.scenes.raster import Raster
-from odet_edge.scenes.sampling import Masked
+from odet_edge.scenes.sampling import Masked, in_any_band
 
 _RADAR_WORDS = re.compile(
     r"\bSAR\b|sentinel-?1\b|polari[sz]ation|radarsat|terrasar|iceye|sigma_?0|gamma_?0",
     re.IGNORECASE,
 )
-_SPECKLE = 0.11  # the contrast between near pixels that radar has even where it is smoothest
+_CELL, _SPECKLE = (
+    16,
+    0.07,
+)  # the contrast between near pixels that radar has even where it is smoothest
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,31 @@ def sensor_kind(raster: Raster, patches: Sequence[Masked]) -> str:
     samples = [_data_only(*patch) for patch in patches]
     if _in_decibels(samples):
         samples = [_amplitude(sample) for sample in samples]
-    contrast = [_grain(sample) / (abs(_finite(sample).mean()) or 1) for sample in samples]
-    return "sar" if np.percentile(contrast, 25) > _SPECKLE else "optical"
+    return "sar" if _least_contrast(samples) > _SPECKLE else "optical"
+
+
+def _least_contrast(samples: Sequence[np.ndarray]) -> float:
+    """How much near pixels differ, relative to their level, in the scene's smoothest cells."""
+    cells = []
+    for sample in samples:
+        rows, columns = (side // _CELL for side in sample.shape[:2])
+        grid = sample[: rows * _CELL, : columns * _CELL, 0].reshape(rows, _CELL, columns, _CELL)
+        cells.append(grid.swapaxes(1, 2).reshape(-1, _CELL, _CELL))
+    stack = np.concatenate(cells)
+    stack = np.nan_to_num(stack[np.isfinite(stack).mean(axis=(1, 2)) > 0.5])
+    steps = (np.abs(v[:, 2:] - v[:, :-2]).mean(axis=(1, 2)) for v in (stack, stack.swapaxes(1, 2)))
+    contrast = np.minimum(*steps) / np.abs(stack).mean(axis=(1, 2))
+    return float(np.percentile(contrast, 5)) if len(contrast) else 0
 
 
 def _optical_range(samples: Sequence[np.ndarray]) -> tuple[float, float]:
-    values = np.concatenate([_finite(sample) for sample in samples])
-    darkest, middle, brightest = np.percentile(values, [0.1, 50, 99.95]).tolist()
-    spread, grain = brightest - darkest, float(np.median([_grain(sample) for sample in samples]))
+    darkest, middle, brightest = _extent(samples)
+    spread = brightest - darkest
+    greys = [sample.mean(axis=2, keepdims=True) for sample in samples]
+    variation, grain = np.ptp(_extent(greys)), float(np.median([_grain(grey) for grey in greys]))
     # Open sea spans little but its own noise. It stays dark and calm, with room above for ships.
-    if spread <= 9 * grain or (spread < 0.6 * middle and spread <= 40 * grain):
-        span = max(2 * spread, min(4 * abs(middle), 150 * grain)) or 4 * abs(middle) or 1
+    if variation <= 9 * grain or (variation < 0.2 * middle and variation <= 40 * grain):
+        span = max(3 * spread, min(4 * abs(middle), 150 * grain)) or 4 * abs(middle) or 1
         return middle - span / 4, middle + 3 * span / 4
     low = darkest - spread / 8  # takes off most haze and any offset, and leaves shadows grey
     return max(low, 0) if darkest >= 0 else low, brightest
@@ -88,9 +105,15 @@ def _radar_ceiling(samples: Sequence[np.ndarray]) -> float:
     return float(np.clip(np.percentile(values, 99.9), 7 * sea, 12 * sea))
 
 
+def _extent(samples: Sequence[np.ndarray]) -> list[float]:
+    """The darkest, the median and the brightest value, leaving out stray pixels."""
+    values = np.concatenate([_finite(sample) for sample in samples])
+    return list(np.percentile(values, [0.1, 50, 99.95]).tolist())
+
+
 def _data_only(values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
     """The patch in float, with NaN for nodata and for pixels that are 0 in every band."""
-    has_data = values.any(axis=2) if valid is None else values.any(axis=2) & valid
+    has_data = in_any_band(values != 0) & (True if valid is None else valid)
     return np.where(has_data[..., None], values, np.nan).astype(np.float32)
 
 

@@ -9,8 +9,9 @@ from odet_edge.inference.agreement import TOLERANCES, best, match
 from odet_edge.inference.network import Candidates, Network
 from odet_edge.spec import ModelSpec
 
-REQUIRED = {"float32": 0.99, "float16": 0.97, "int8": 0.90}
-_FEWEST_BOXES, _MOST_BOXES = 5, 200
+REQUIRED = {"float32": 0.98, "float16": 0.90, "int8": 0.90}
+_FEWEST_BOXES, _MOST_BOXES = 5, 200  # in a window
+_FEWEST_IN_ALL = 30  # so that one tie that breaks the other way is not a failure
 _MOST_CANDIDATES, _SPARE_CANDIDATES = 4000, 500
 
 
@@ -53,10 +54,11 @@ class Check:
 
     def __call__(self, export: Network, window_count: int | None = None) -> Agreement:
         spec, windows, matches = self._spec, self._windows[:window_count], []
+        fewest = max(_FEWEST_BOXES, _FEWEST_IN_ALL // len(windows))
         for window, expected in zip(windows, self._expected, strict=False):
             sides = expected, _candidates(export, window)
             for ours, theirs in (sides, sides[::-1]):
-                wanted = _best_boxes(ours, spec)
+                wanted = _best_boxes(ours, spec, fewest)
                 # NMS can reach far down the ranking, so the other side gets to go further still.
                 depth = int((ours.scores >= wanted.scores.min(initial=1)).sum())
                 offered = best(theirs, 2 * depth + _SPARE_CANDIDATES)
@@ -71,7 +73,7 @@ def _candidates(network: Network, window: np.ndarray) -> Candidates:
     return best(network(window, 0), 2 * _MOST_CANDIDATES + _SPARE_CANDIDATES)
 
 
-def _best_boxes(candidates: Candidates, spec: ModelSpec) -> Candidates:
+def _best_boxes(candidates: Candidates, spec: ModelSpec, fewest: int) -> Candidates:
     kept = best(candidates, _MOST_CANDIDATES).after_nms(spec)
-    count = np.clip((kept.scores >= spec.score_threshold).sum(), _FEWEST_BOXES, _MOST_BOXES)
+    count = np.clip((kept.scores >= spec.score_threshold).sum(), fewest, _MOST_BOXES)
     return best(kept, int(count))

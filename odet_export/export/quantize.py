@@ -12,6 +12,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from onnxruntime.quantization.calibrate import TensorData, create_calibrator, save_tensors_data
 
 from odet_edge.inference.model_file import INPUTS
+from odet_export.export.bias_correction import correct_biases, input_means
 from odet_export.export.graph import LAYER_TYPES, hidden_nodes
 
 _ARITHMETIC = ("Add", "Mul")
@@ -20,6 +21,7 @@ _OPERATORS = (
     *_ARITHMETIC,
     *("Relu", "Sigmoid", "Concat", "Split", "Slice", "Resize", "MaxPool", "GlobalAveragePool"),
 )
+_MEAN_WINDOWS = 32
 _SILU_FLOOR = np.float32(-7)  # below it SiLU is within 0.007 of 0, so steps there are wasted
 
 
@@ -40,6 +42,9 @@ class Quantizer:
         onnx.save(model, self._source)
         self._layer_of = _quantizable(model)
         self.layers = list(dict.fromkeys(self._layer_of.values()))
+
+        self._graph = model.graph
+        self._means = input_means(model, iter(_Windows(windows[:_MEAN_WINDOWS]).get_next, None))
 
         extremes = np.zeros_like(windows[0])
         extremes[0, 0] = 255  # dim calibration images must not clip the pixels of bright scenes
@@ -70,6 +75,7 @@ class Quantizer:
                 reduce_range=True,
             )
         quantized = onnx.load(self._folder / "int8.onnx")
+        correct_biases(quantized.graph, self._graph, self._means)
         _read_pixels_directly(quantized.graph)
         return quantized
 

@@ -37,7 +37,10 @@ class OrientedRCNN(TwoStageDetector):
         right = torch.atan(2 * slide[:, 1] * height / width)
         half_gap = (right - top) / 2
         sides = torch.stack([half_gap.sin(), half_gap.cos()], dim=1).abs() * diagonal.unsqueeze(1)
-        angle = (top + right + torch.pi) / 2
+        # Clamped slides make exact ties, which decide the way up that a region is pooled. As
+        # published, a side of no length has angle 0, and an upright box wraps to -pi/2.
+        is_flat = (slide[:, 0] >= 0.5) & (slide[:, 1] <= -0.5)
+        angle = torch.where(is_flat, 0, (top + right + torch.pi) / 2) + 1e-6
         centre = torch.minimum(envelope[:, :2].clamp(min=0), size)
         regions = normalize_le90(torch.cat([centre, sides, angle.unsqueeze(1)], dim=1))
         sides = torch.minimum(regions[:, 2:4].clamp(min=1), 2 * size.max())

@@ -1,0 +1,49 @@
+"""Ultralytics' YOLO-OBB, built from its yaml files with no weights and no network."""
+
+import os
+import tempfile
+
+import torch
+
+os.environ |= {
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_VERBOSE": "false",
+    "YOLO_CONFIG_DIR": tempfile.gettempdir(),
+}
+
+from ultralytics import YOLO
+from ultralytics.utils.nms import non_max_suppression
+
+
+def export(name, size, firing_on=None, **options):
+    """Their ONNX file, in the current folder. With `firing_on`, it finds boxes in those pixels."""
+    torch.manual_seed(0)
+    model = YOLO(f"{name}.yaml")
+    if firing_on is not None:
+        _awaken(model.model, torch.tensor(firing_on).permute(2, 0, 1)[None] / 255)
+    return model.export(format="onnx", imgsz=size, simplify=False, **options)
+
+
+def _awaken(network, images):
+    """Fresh weights ignore their input: fit the norms to the image, and raise the scores."""
+    for name, layer in network.named_modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            torch.nn.init.constant_(layer.weight, 0.5)
+            torch.nn.init.constant_(layer.bias, 0.5)
+        elif "cv3" in name and isinstance(layer, torch.nn.Conv2d) and layer.bias is not None:
+            torch.nn.init.normal_(layer.weight, std=0.25)
+            layer.weight.data -= layer.weight.data.mean(1, keepdim=True)
+            torch.nn.init.constant_(layer.bias, -3.8)
+    with torch.no_grad():
+        network.train()(images)
+    network.eval()
+
+
+def postprocess(output, score, class_count=80):
+    """Boxes, scores and labels from their output, by their own code."""
+    (rows,) = non_max_suppression(
+        output, score, 0.7, nc=class_count, rotated=True, end2end=output.shape[-1] == 7
+    )
+    return rows[:, [0, 1, 2, 3, 6]].numpy(), rows[:, 4].numpy(), rows[:, 5].long().numpy()

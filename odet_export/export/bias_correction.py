@@ -1,0 +1,65 @@
+"""Cancelling the constant error that rounding a layer's weights adds to its output.
+
+After a ReLU, inputs are far from zero on average, so the rounding errors of a kernel do not average
+out: they shift its whole output, and the shifts add up through a network.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from odet_edge.inference.providers import cpu_session, usable_cores
+from odet_export.export.graph import LAYER_TYPES, hidden_nodes
+
+
+def input_means(
+    model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    """Each hidden layer's mean input, by channel."""
+    probed = onnx.ModelProto()
+    probed.CopyFrom(model)
+    probed.graph.ClearField("output")
+    layers = [node for node in hidden_nodes(model) if node.op_type in LAYER_TYPES]
+    takes_axes_as_input = max(entry.version for entry in model.opset_import) >= 18
+    for layer in layers:
+        name, axes = f"{layer.name}/mean", [0, 2, 3] if layer.op_type == "Conv" else [0]
+        node = helper.make_node("ReduceMean", layer.input[:1], [name], keepdims=0)
+        if takes_axes_as_input:
+            node.input.append(f"{name}/axes")
+            probed.graph.initializer.append(numpy_helper.from_array(np.array(axes), node.input[1]))
+        else:
+            node.attribute.append(helper.make_attribute("axes", axes))
+        probed.graph.node.append(node)
+        probed.graph.output.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        )
+    session = cpu_session(probed.SerializeToString(), usable_cores())
+    runs = zip(*(session.run(None, feed) for feed in feeds), strict=True)
+    return {
+        layer.name: np.nan_to_num(means).mean(0) for layer, means in zip(layers, runs, strict=True)
+    }
+
+
+def correct_biases(
+    quantized: onnx.GraphProto, original: onnx.GraphProto, means: Mapping[str, np.ndarray]
+) -> None:
+    stored = {tensor.name: tensor for tensor in quantized.initializer}
+    exact = {tensor.name: tensor for tensor in original.initializer}
+    kernels = {node.name: exact[node.input[1]] for node in original.node if node.name in means}
+    restored = {n.output[0]: n.input for n in quantized.node if n.op_type == "DequantizeLinear"}
+    for node in quantized.node:
+        if node.name not in means or len(node.input) < 3 or node.input[2] not in restored:
+            continue
+        steps, step_size, bias, bias_step = (
+            numpy_helper.to_array(stored[name]) for t in node.input[1:] for name in restored[t][:2]
+        )
+        shape = len(steps), steps.shape[1], -1  # outputs, inputs of a group, taps
+        kernel = numpy_helper.to_array(kernels[node.name]).reshape(shape)
+        error = (kernel - steps.reshape(shape) * step_size[:, None, None]).sum(axis=2)
+        by_group = means[node.name].reshape(-1, 1, shape[1])
+        shift = (error.reshape(len(by_group), -1, shape[1]) * by_group).sum(axis=2).ravel()
+        corrected = np.round(bias + shift / bias_step).clip(-(2**31), 2**31 - 1).astype(np.int32)
+        target = stored[restored[node.input[2]][0]]
+        target.CopyFrom(numpy_helper.from_array(corrected, target.name))

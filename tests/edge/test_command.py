@@ -1,0 +1,200 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from odet_edge.inference.model_file import locate
+from tests.support import BIN, HARBOUR, assert_refused, invoke, write_raster
+
+
+def features(path):
+    return json.loads(Path(path).read_text())["features"]
+
+
+def listing(folder="."):
+    return sorted(os.listdir(folder))
+
+
+@pytest.fixture
+def archive(harbour):
+    """Three scenes that share a stem, the last with no place on Earth."""
+    for folder in ("in/a", "in/b"):
+        Path(folder).mkdir(parents=True)
+        shutil.copy(HARBOUR, f"{folder}/scene.tif")
+    Image.fromarray(harbour).save("in/b/scene.png")
+    Path("in/notes.txt").write_text("not a scene")
+    return "in"
+
+
+def test_the_default_is_geojson_here_with_counts_on_standard_error():
+    result = invoke("detect", HARBOUR, "--preview", "p.png")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert len(features("harbour.detections.geojson")) == 12
+    assert "12 ship in 1 scene, by starter-int8.onnx on cpu" in result.stderr
+    preview = np.asarray(Image.open("p.png"))
+    assert preview.shape == (512, 896, 3)
+    assert (preview[30:, :, 0] != preview[30:, :, 1]).sum() > 1000  # colour, on a grey scene
+
+
+def test_standard_output_holds_the_results_alone(harbour):
+    assert len(json.loads(invoke("detect", HARBOUR, "-o", "-").stdout)["features"]) == 12
+    Image.fromarray(harbour).save("a.png")
+    assert len(json.loads(invoke("detect", "a.png", "-o", "-").stdout)["results"]) == 1
+    assert listing() == ["a.png"]
+
+
+def test_score_and_classes():
+    def count(*options):
+        return len(json.loads(invoke("detect", HARBOUR, "-o", "-", *options).stdout)["features"])
+
+    assert count("--score", 0) > 1000  # zero is a threshold, not "the default"
+    assert (count("--classes", "Ship, plane"), count("--classes", "plane")) == (12, 0)
+
+
+def test_scenes_that_share_a_stem_keep_their_own_files(archive):
+    assert invoke("detect", archive, "-o", "out", "--preview", "pictures").exit_code == 0
+    names = ["scene-2.detections.json", "scene-3.detections.geojson", "scene.detections.geojson"]
+    assert listing("out") == names
+    assert len(listing("pictures")) == 3
+    for scene in ("in/a/scene.tif", "in/b/scene.tif", "in/a/scene.tif"):  # in separate calls too
+        invoke("detect", scene, "-o", "apart")
+    assert listing("apart") == ["scene-2.detections.geojson", "scene.detections.geojson"]
+
+
+def test_one_bad_scene_is_reported_and_the_rest_finish(archive):
+    Path("in/a/bad.tif").write_text("junk")
+    assert_refused(invoke("detect", archive, "-o", "all.json"), "bad.tif")
+    assert len(json.loads(Path("all.json").read_text())["results"]) == 3
+
+
+def test_resume_redoes_only_what_is_missing_or_changed(archive):
+    def resumed(*options):
+        return invoke("detect", archive, "-o", "out", "--resume", *options).stderr
+
+    assert "already" not in resumed()
+    Path("out/scene-2.detections.json").unlink()
+    assert "2 of 3 scenes were already finished" in resumed()
+    Path("in/a/scene.tif").touch()
+    assert "2 of 3" in resumed()
+    assert "3 of 3" in resumed()
+    assert "already" not in resumed("--score", 0.9)
+    assert len(listing("out")) == 3
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jpg", "a.jp2", "jpeg.tif", "16.png"])
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.95])
+def test_truncated_scenes(harbour, name, share):
+    if name in ("a.png", "a.jpg"):
+        Image.fromarray(harbour).save(name)
+    elif name == "16.png":
+        Image.fromarray(harbour.astype("u2") * 9).save(name)
+    else:
+        profiles = {
+            "a.jp2": {"driver": "JP2OpenJPEG"},
+            "jpeg.tif": {"compress": "jpeg", "tiled": True},
+        }
+        write_raster(name, harbour, **profiles.get(name, {}))
+    os.truncate(name, int(os.path.getsize(name) * share))
+    before = listing()
+    assert_refused(invoke("detect", name, "-o", "out.json", "--preview", "p.png"), name)
+    assert listing() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["missing.tif"], "missing.tif does not exist"),
+        (["empty.tif"], "is empty"),
+        (["text.tif"], "not an image"),
+        (["folder"], "holds no images"),
+        (["complex.tif"], "complex"),
+        (["huge.png"], "convert it to a tiled GeoTIFF"),
+        (["a.png", "-o", "a.geojson"], "no place on Earth"),
+        (["a.png", "--gsd", 1], "--scale"),
+        (["a.png", "--preview", "./a.png"], "one of the inputs"),
+        (["a.png", "-o", "link.json"], "one of the inputs"),
+        (["a.png", "-o", "a.shp"], ".gpkg"),
+        (["a.png", "-o", "a.png/b.json"], "not a folder"),
+        (["a.png", HARBOUR, "--preview", "p.png"], "takes a folder"),
+        (["a.png", "-o", "a.json", "--resume"], "needs a folder"),
+        (["a.png", "--classes", "boat"], "it has plane, ship"),
+        (["a.png", "--score", "nan"], "from 0 to 1"),
+        (["a.png", "--tile", 100_000], "8192"),
+        (["a.png", "--tile", 256, "--overlap", 256], "overlap may be"),
+        (["a.png", "--scale", 1000], "to 16"),
+        (["a.png", "--scale", 2, "--gsd", 1], "not both"),
+        ([HARBOUR, "--gsd", 0.001], "scale limits"),
+        (["a.png", "--bands", "1,2,9"], "no band 9"),
+        (["a.png", "--range", "9,1"], "range"),
+        (["a.png", "--threads", 0], "threads"),
+        ([HARBOUR, "--aoi", "text.tif"], "not valid GeoJSON"),
+        (["a.png", "--provider", "cuda"], "onnxruntime-gpu"),
+        (["a.png", "--provider", "coreml"], "macOS"),
+        (["a.png", "-m", "missing.onnx"], "does not exist"),
+        (["a.png", "-m", "empty.tif"], "not an ONNX model"),
+        (["a.png", "-m", "a.png"], "not an ONNX model"),
+        (["a.png", "-m", "cut.onnx"], "truncated"),
+    ],
+    ids=str,
+)
+def test_bad_input_gets_one_line_and_no_output(arguments, cause):
+    Image.new("RGB", (40, 40)).save("a.png")
+    os.link("a.png", "link.json")
+    Path("folder").mkdir()
+    Path("empty.tif").touch()
+    Path("text.tif").write_text("hello")
+    Path("cut.onnx").write_bytes(locate(None, "cpu").read_bytes()[:500_000])
+    write_raster("complex.tif", np.ones((8, 8), "c8"), dtype="complex_int16")
+    if "huge.png" in arguments:
+        Image.new("1", (30_000, 20_000)).save("huge.png", compress_level=1)
+    before = listing()
+    assert_refused(invoke("detect", *arguments), cause)
+    assert listing() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format_version": 1', '"format_version": 2', "upgrade odet-edge"),
+        ('"window": ', '"window": -', "damaged spec"),
+        (', "ship", "small-vehicle", "large-vehicle"', "", "classes"),
+    ],
+)
+def test_a_spec_that_cannot_be_trusted(old, new, cause):
+    model = onnx.load(locate(None, "cpu"))
+    model.metadata_props[0].value = model.metadata_props[0].value.replace(old, new)
+    onnx.save(model, "m.onnx")
+    assert_refused(invoke("detect", HARBOUR, "-m", "m.onnx"), cause)
+
+
+def test_info_states_the_starters_terms():
+    text = invoke("info").stdout
+    assert "plane, ship, small-vehicle, large-vehicle" in text
+    assert "academic use only" in text.lower()
+
+
+def test_ctrl_c_stops_a_long_scene_and_leaves_no_file(harbour):
+    write_raster("a.tif", harbour.astype("u2"))
+    command = [
+        BIN / "odet-edge",
+        "detect",
+        "a.tif",
+        "--scale",
+        "16",
+        "--tile",
+        "128",
+        "--overlap",
+        "96",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "stretched" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=20)[1] == "interrupted\n"
+    assert (process.returncode, listing()) == (130, ["a.tif"])

@@ -1,0 +1,299 @@
+"""The same scene, in the forms that people have it."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import rasterio
+from PIL import ExifTags, Image
+
+from odet_edge import OdetError
+from tests.support import HARBOUR, UTM, assert_same, f1, invoke, write_raster
+
+RGB = ["red", "green", "blue"]
+
+
+@pytest.fixture(scope="module")
+def plain(detector, marina):
+    return detector.detect(marina)
+
+
+def with_band(pixels, band):
+    return np.dstack([pixels, np.broadcast_to(band, pixels.shape[:2]).astype(pixels.dtype)])
+
+
+def saved(image, name, **options):
+    image.save(name, **options)
+    return name
+
+
+def mosaic(pixels):
+    halves = [write_raster(f"{x}.tif", pixels[:, x : x + 513]) for x in (0, 513)]
+    bands = "".join(
+        f'<VRTRasterBand dataType="Byte" band="{band}">'
+        + "".join(
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{half}</SourceFilename>'
+            f'<SourceBand>{band}</SourceBand><SrcRect xOff="0" yOff="0" xSize="513" ySize="1025"/>'
+            f'<DstRect xOff="{half.stem}" yOff="0" xSize="513" ySize="1025"/></SimpleSource>'
+            for half in halves
+        )
+        + "</VRTRasterBand>"
+        for band in (1, 2, 3)
+    )
+    with open("a.vrt", "w") as file:
+        file.write(f'<VRTDataset rasterXSize="1025" rasterYSize="1025">{bands}</VRTDataset>')
+    return "a.vrt"
+
+
+LOSSLESS = {
+    "striped": lambda p: write_raster("a.tif", p),
+    "tiled": lambda p: write_raster("a.tif", p, tiled=True, compress="deflate", interleave="band"),
+    "cog": lambda p: write_raster("a.tif", p, driver="COG"),
+    "bigtiff": lambda p: write_raster("a.tif", p, bigtiff="yes"),
+    "jpeg 2000": lambda p: write_raster(
+        "a.jp2", p, driver="JP2OpenJPEG", reversible="yes", quality=100
+    ),
+    "vrt": mosaic,
+    "odd name": lambda p: write_raster("a.tif", p).rename("zip: ü #1?!.TIF"),
+    "png": lambda p: saved(Image.fromarray(p), "a.png"),
+    "png named jpg": lambda p: saved(Image.fromarray(p), "a.jpg", format="PNG"),
+    "pil": Image.fromarray,
+    "bands first": lambda p: np.moveaxis(p, 2, 0),
+    "bgr": lambda p: write_raster("a.tif", p[..., ::-1], RGB[::-1]),
+    "rgba": lambda p: write_raster("a.tif", with_band(p, 255), [*RGB, "alpha"]),
+    "rgba array": lambda p: with_band(p, 255),
+    # Water is black in the near-infrared, and GDAL marks a fourth band as alpha unasked.
+    "rgb and nir": lambda p: write_raster("a.tif", with_band(p, p[..., 0] * (p[..., 0] > 60))),
+}
+
+
+@pytest.mark.parametrize("form", LOSSLESS.values(), ids=LOSSLESS)
+def test_the_same_pixels_give_identical_boxes(detector, marina, plain, form):
+    assert_same(detector.detect(form(marina)), plain)
+
+
+def test_a_jpeg_is_the_same_by_path_and_as_an_image(detector, marina):
+    path = saved(Image.fromarray(marina), "a.jpg")
+    assert_same(detector.detect(path), detector.detect(Image.open(path)))
+
+
+def test_grey_forms(detector, harbour):
+    grey = detector.detect(harbour)
+    with_alpha = with_band(harbour, 255)
+    for form in (HARBOUR, np.dstack([harbour] * 3), with_alpha, Image.fromarray(with_alpha)):
+        assert_same(detector.detect(form), grey)
+
+
+def test_palettes_are_looked_up(detector, marina):
+    image = Image.fromarray(marina).quantize()
+    expected = detector.detect(image.convert("RGB"))
+    path = write_raster("a.tif", np.asarray(image), photometric="palette")
+    with rasterio.open(path, "r+") as file:
+        file.write_colormap(1, dict(enumerate(np.reshape(image.getpalette(), (-1, 3)).tolist())))
+    for form in (image, saved(image, "a.png"), path):
+        assert_same(detector.detect(form), expected)
+
+
+def test_white_is_zero_tiffs_are_not_negatives(detector, harbour):
+    path = write_raster("a.tif", 255 - harbour, photometric="miniswhite")
+    assert_same(detector.detect(path, scale=1), detector.detect(harbour))
+
+
+DEEP = {
+    "12-bit": lambda p: p.astype("u2") * 16,
+    "16-bit": lambda p: p.astype("u2") * 257,
+    "reflectance": lambda p: p.astype("f4") / 255,
+}
+
+
+@pytest.mark.parametrize("deepen", DEEP.values(), ids=DEEP)
+@pytest.mark.parametrize(
+    "name", ["rasters/marina.tif", "dota/images/P0706.png", "dota/images/P1888.png"]
+)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_deep_copies_agree_with_the_original(detector, data, deepen, name, mode):
+    pixels = np.asarray(Image.open(data / name).convert(mode))
+    found = detector.detect(write_raster("a.tif", deepen(pixels)))
+    assert found.scene.stretch.kind == "optical"
+    assert f1(detector.detect(pixels), found) >= 0.88
+
+
+def test_a_stated_range_restores_the_original(detector, marina, plain):
+    deep = marina.astype("u2") * 16
+    assert_same(detector.detect(deep, range=(0, 4080)), plain)
+    png = write_raster("a.png", deep, driver="PNG", crs=None, transform=None)
+    assert_same(detector.detect(png, range="0,4080"), plain)
+
+
+def test_a_few_hot_pixels_and_an_offset_do_not_spoil_the_stretch(detector, marina, plain):
+    deep = marina.astype("u2") * 8 + 5000
+    deep[::200, ::200] = 65535
+    assert f1(plain, detector.detect(deep)) >= 0.88
+
+
+@pytest.mark.parametrize("form", ["amplitude", "decibels"])
+def test_radar_is_told_by_its_speckle_and_its_sea_stays_dark(detector, harbour, form):
+    amplitude = harbour * np.where(
+        harbour == 255, np.random.default_rng(0).uniform(1, 30, harbour.shape), 1
+    )
+    values = amplitude * 7 if form == "amplitude" else 20 * np.log10(amplitude / 200)
+    found = detector.detect(values.astype("f4"))
+    assert found.scene.stretch.kind == "sar"
+    assert f1(detector.detect(harbour), found) >= 0.88
+    with found.scene.reopen() as scene:
+        assert scene.read_all()[:40, 400:].mean() < 50
+    assert detector.detect(values, stretch="optical").scene.stretch.kind == "optical"
+
+
+def test_radar_is_told_by_its_band_names(detector, harbour):
+    path = write_raster("a.tif", np.dstack([harbour // 4, harbour]).astype("u2"))
+    with rasterio.open(path, "r+") as file:
+        file.descriptions = "Sigma0_VH", "Sigma0_VV"
+    scene = detector.detect(path, scale=1).scene
+    assert (scene.bands, scene.stretch.kind) == ((2,), "sar")
+
+
+@pytest.mark.parametrize(
+    "sea",
+    [
+        lambda rng: rng.normal(300, 6, (700, 700, 3)) * [0.6, 0.9, 1],
+        lambda rng: rng.normal(9000, 20, (700, 700)),
+        lambda rng: 80 * np.sqrt(rng.gamma(4.4, 1 / 4.4, (700, 700))),
+        lambda rng: 80 * np.sqrt(rng.exponential(1, (700, 700))),
+    ],
+    ids=["colour", "panchromatic", "radar", "single-look radar"],
+)
+def test_empty_sea_is_not_stretched_into_ships(detector, sea):
+    found = detector.detect(sea(np.random.default_rng(0)).astype("u2"))
+    assert len(found) == 0
+    with found.scene.reopen() as scene:
+        assert scene.read_all().std(axis=(0, 1)).max() < 25
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_the_frame_that_a_viewer_shows(detector, harbour, orientation):
+    turn = Image.Transpose
+    undo = [None, turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM]
+    undo += [turn.TRANSPOSE, turn.ROTATE_90, turn.TRANSVERSE, turn.ROTATE_270]
+    upright, exif = Image.fromarray(harbour), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored = upright.transpose(undo[orientation - 1]) if orientation > 1 else upright
+    found = detector.detect(saved(stored, "a.jpg", exif=exif, quality=98), preview="p.png")
+    assert (found.scene.width, found.scene.height) == upright.size == Image.open("p.png").size
+    assert f1(detector.detect(harbour), found, 0.8) == 1
+
+
+@pytest.mark.parametrize("how", ["value", "alpha", "mask", "nan", "masked array"])
+def test_nodata_is_skipped_and_leaves_no_boxes(detector, marina, how):
+    pixels = np.tile(marina.clip(1, 254), (2, 2, 1))
+    y, x = np.indices(pixels.shape[:2])
+    valid = x + y < 920  # a tenth of the scene; under a mask, the rest is still full of boats
+    if how == "value":
+        scene = write_raster("a.tif", np.where(valid[..., None], pixels, 255), nodata=255)
+    elif how == "alpha":
+        scene = write_raster("a.tif", with_band(pixels, valid * 255), [*RGB, "alpha"])
+    elif how == "nan":
+        scene = write_raster("a.tif", np.where(valid[..., None], pixels, np.nan).astype("f4"))
+    elif how == "masked array":
+        scene = np.ma.array(pixels, mask=np.dstack([~valid] * 3))
+    else:
+        with rasterio.open(scene := write_raster("a.tif", pixels), "r+") as file:
+            file.write_mask(valid)
+    found = detector.detect(scene, tile=640)
+    assert (found.boxes[:, :2].sum(axis=1) < 925).all()
+    assert f1(detector.detect(pixels * valid[..., None], tile=640), found) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.zeros((300, 300, 3), "u1"),
+        np.full((300, 300, 3), 255, "u1"),
+        np.random.default_rng(0).integers(0, 256, (600, 600, 3), "u1"),
+        np.full((1, 1, 3), 9, "u1"),
+        np.full((1, 1), 900, "u2"),
+        np.full((300, 300), np.nan),
+        np.eye(3, dtype=bool),
+    ],
+    ids=["black", "white", "noise", "one pixel", "one deep pixel", "nan", "bool"],
+)
+def test_scenes_with_nothing_in_them(detector, pixels):
+    found = detector.detect(pixels, preview="p.png")
+    assert (found.boxes.shape, found.counts()) == ((0, 5), {})
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_sparse_giant_is_found_where_it_has_data(detector, marina, plain, dtype):
+    size = {"width": 100_000, "height": 100_000, "count": 3, "dtype": dtype, "photometric": "rgb"}
+    with rasterio.open(
+        "a.tif", "w", **size, **UTM, tiled=True, sparse_ok=True, bigtiff="yes"
+    ) as file:
+        file.write(np.moveaxis(marina, 2, 0), window=((64_000, 65_025), (96_000, 97_025)))
+    found = detector.detect("a.tif")
+    found.boxes[:, :2] -= 96_000, 64_000
+    assert f1(plain, found) >= 0.88
+
+
+@pytest.mark.parametrize("overviews", [False, True])
+def test_fine_imagery_is_reduced_to_what_the_model_knows(detector, marina, overviews):
+    original = marina[:400, :600]
+    enlarged = np.asarray(Image.fromarray(original).resize((2400, 1600), Image.Resampling.BICUBIC))
+    path = write_raster("a.tif", enlarged, transform=UTM["transform"] @ rasterio.Affine.scale(0.05))
+    if overviews:
+        with rasterio.open(path, "r+") as file:
+            file.build_overviews([2, 4], rasterio.enums.Resampling.average)
+        with rasterio.open(path, "r+") as file:  # only the overviews still show boats
+            file.write(np.zeros((3, 1600, 2400), "u1"))
+    found = detector.detect(path)
+    assert found.scene.scale == pytest.approx((0.25, 0.25), abs=1e-3)
+    found.boxes[:, :4] /= 4
+    assert f1(detector.detect(original), found) >= 0.88
+    assert detector.detect(path, gsd=0.2).scene.scale == pytest.approx((0.125, 0.125), abs=1e-3)
+
+
+def test_coarse_imagery_gets_a_message(marina):
+    write_raster(
+        "a.tif", marina[:200, :200], transform=UTM["transform"] @ rasterio.Affine.scale(20)
+    )
+    assert "--scale" in invoke("detect", "a.tif").stderr
+    assert "--scale" not in invoke("detect", "a.tif", "--scale", 2).stderr
+
+
+def test_unmarked_bands_are_named_and_can_be_chosen(detector, marina, plain):
+    stack = np.dstack([marina[..., ::-1], marina[..., :2]])
+    path = write_raster("a.tif", stack, photometric="minisblack")
+    assert "using 1,2,3" in invoke("detect", path).stderr
+    assert_same(detector.detect(path, bands=[3, 2, 1]), plain)
+
+
+@pytest.mark.parametrize(
+    ("scene", "cause"),
+    [
+        (np.zeros((9, 9), "c8"), "complex"),
+        (np.zeros((2, 9, 9, 3), "u1"), "not an image"),
+        (np.zeros((0, 9), "u1"), "not an image"),
+        ([[1, 2]], "not a list"),
+    ],
+)
+def test_what_is_not_a_scene_is_refused(detector, scene, cause):
+    with pytest.raises(OdetError, match=cause):
+        detector.detect(scene)
+
+
+def test_every_sample_raster_works_with_no_options(data, tmp_path):
+    result = invoke("detect", data / "rasters", "-o", "out")
+    assert result.exit_code == 0
+    names = {path.name for path in (tmp_path / "out").iterdir()}
+    assert len(names) == 27
+    assert {"cog_gcps.detections.geojson", "cog_nonearth.detections.json"} <= names
+    assert "cog_nonearth.tif has no place on Earth" in result.stderr
+
+
+def test_a_detector_is_thread_safe_and_picklable(detector):
+    expected = detector.detect(HARBOUR, tile=256)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: detector.detect(HARBOUR, tile=256), range(8)):
+            assert_same(found, expected)
+    copy = pickle.loads(pickle.dumps(detector))
+    assert_same(pickle.loads(pickle.dumps(copy.detect(HARBOUR, tile=256))), expected)

@@ -1,0 +1,149 @@
+"""What every family's model file promises."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import onnxsim
+import pytest
+from onnx import helper
+
+from odet_edge import Detector
+from odet_edge.inference.model_file import locate
+from odet_export.export.exporter import export_onnx
+from odet_export.sources import open_source
+from tests.export.conftest import FAMILIES
+
+PRECISIONS = ["float32", "float16", "int8"]
+
+
+@pytest.fixture
+def exported(published):
+    def export(family, precision):
+        if family != "edge":
+            return published(family).exported(precision)
+        if precision != "float16":
+            return locate("starter-int8" if precision == "int8" else "starter-float", "cpu")
+        export_onnx(open_source("starter"), "edge.onnx", precision=precision)
+        return Path("edge.onnx")
+
+    return export
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("family", ["edge", *FAMILIES])
+def test_the_contract(exported, crowded, family, precision):
+    path = exported(family, precision)
+    model, detector = onnx.load(path), Detector(path)
+    onnx.checker.check_model(model)
+    assert {node.domain for node in model.graph.node} == {""}
+    assert detector.network.model.known_answer().failure(detector.network, detector.spec) is None
+
+    found = detector.network(crowded[:96, :160].copy(), 0)
+    assert [part.dtype for part in found] == [np.float32, np.float32, np.int64]
+    assert (found.boxes[:, 2] >= found.boxes[:, 3]).all()
+    assert (np.abs(found.boxes[:, 4]) <= np.float32(np.pi / 2)).all()
+    # Decoding in fewer bits would put the boxes on a coarse grid.
+    assert (found.boxes[:, 0] != found.boxes[:, 0].astype("f2")).mean() > 0.9
+    assert detector.network(crowded[:32, :32].copy(), 2).boxes.shape == (0, 5)
+
+    noise = np.random.default_rng(0).integers(0, 256, (40, 40, 3), "u1")
+    for pixels in (noise, noise[:1, :1], noise * 0, noise | 255, np.full((9, 9), np.nan)):
+        assert np.isfinite(detector.detect(pixels).boxes).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
+    model, pixels = published(family), crowded[:256, :256].copy()
+    path = model.exported("int8")
+    full, int8 = (
+        np.sort(Detector(p).network(pixels, 0).scores)[-100:] for p in (model.exported(), path)
+    )
+    assert np.abs(full - int8).mean() < 0.1
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "fused.onnx", 3
+    onnxruntime.InferenceSession(path, options)
+    kinds = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
+    assert kinds["Conv"] + kinds["FusedConv"] <= 10 < 40 <= kinds["QLinearConv"]  # the heads' last
+    assert kinds["QGemm"] == (2 if family.endswith("rcnn") else 0)
+
+
+def test_no_proposals_is_no_boxes(published, crowded):
+    model = published("rotated_faster_rcnn")
+    config = model.config | {"model": model.config["model"] | {"rpn_min_size": 150}}
+    Path("config.json").write_text(json.dumps(config))
+    source = open_source(str(model.path), "config.json")
+    export_onnx(source, "m.onnx", force=True)
+    for network in (source.reference, Detector("m.onnx").network):
+        assert network(crowded[:128, :128].copy(), 0).boxes.shape == (0, 5)
+
+
+def coreml_operators():
+    listing = (
+        Path(onnxruntime.__file__).parent / "tools/mobile_helpers/coreml_supported_mlprogram_ops.md"
+    )
+    return set(re.findall(r"\|ai\.onnx:(\w+)", listing.read_text()))
+
+
+def coreml_takes(node, operators, tensors, constants):
+    """The operator list's rules, with the conditions that it and the provider's builders add."""
+    settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    data = [tensors.get(name) for name in node.input if name and name not in constants]
+    if node.op_type not in operators or None in data:
+        return False
+    if any(kind == onnx.TensorProto.UINT8 or len(shape) > 5 or 0 in shape for kind, shape in data):
+        return False
+    rest_is_constant = all(name in constants for name in node.input[1:] if name)
+    if node.op_type == "Conv":
+        return rest_is_constant and len(data[0][1]) == 4 and max(data[0][1]) <= 16384
+    if node.op_type == "Resize":
+        modes = [
+            settings.get(key) for key in ("mode", "coordinate_transformation_mode", "nearest_mode")
+        ]
+        return rest_is_constant and modes == [b"nearest", b"asymmetric", b"floor"]
+    if node.op_type in ("MaxPool", "AveragePool"):
+        return not settings.get("ceil_mode") and set(settings.get("dilations", [1])) == {1}
+    if node.op_type in ("InstanceNormalization", "Reshape", "Slice", "Split", "Gemm", "Clip"):
+        return rest_is_constant
+    return True
+
+
+def coreml_shares(path):
+    """The share of the convolution work in each stretch of the graph that CoreML can take."""
+    model, _ = onnxsim.simplify(
+        onnx.load(path), overwrite_input_shapes={"pixels": [1, 1024, 1024, 3]}
+    )
+    graph, operators = onnx.shape_inference.infer_shapes(model).graph, coreml_operators()
+    constants = {tensor.name: tensor.dims for tensor in graph.initializer}
+    constants |= {node.output[0]: () for node in graph.node if node.op_type == "Constant"}
+    types = {value.name: value.type.tensor_type for value in [*graph.input, *graph.value_info]}
+    tensors = {name: (t.elem_type, [d.dim_value for d in t.shape.dim]) for name, t in types.items()}
+    stretch_of, work = {}, Counter()
+    for node in graph.node:  # odd stretches are CoreML's, and even ones the CPU's
+        stretch = max([stretch_of.get(name, 0) for name in node.input], default=0)
+        stretch += stretch % 2 != coreml_takes(node, operators, tensors, constants)
+        stretch_of |= dict.fromkeys(node.output, stretch)
+        if node.op_type == "Conv":
+            work[stretch] += np.prod(constants[node.input[1]]) * np.prod(
+                tensors[node.output[0]][1][2:]
+            )
+    return [amount / work.total() for stretch, amount in work.items() if stretch % 2]
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("family", ["edge", *FAMILIES])
+def test_coreml_takes_the_trunk_in_one_piece(exported, family, precision):
+    assert max(coreml_shares(exported(family, precision))) >= 0.95
+
+
+def test_the_coreml_check_sees_a_trunk_that_is_cut():
+    model = onnx.load(locate("starter-float", "cpu"))
+    resize = next(node for node in model.graph.node if node.op_type == "Resize")
+    next(a for a in resize.attribute if a.name == "nearest_mode").s = b"ceil"
+    onnx.save(model, "cut.onnx")
+    assert max(coreml_shares("cut.onnx")) < 0.95
