@@ -4,6 +4,7 @@ DEMO := $(CURDIR)/.venv-demo
 DATA ?= ../shared/data
 
 export PATH := $(DEV)/bin:$(PATH)
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint bench starter
 

@@ -6,13 +6,13 @@ from PIL import Image
 
 from odet_edge import Detector
 from odet_edge.datasets import read_dataset
-from odet_edge.evaluation import mean_average_precision, rank_detections
+from odet_edge.evaluation import Matching, mean_average_precision
 
 
 def average_precisions(detect, images):
     """Each class's AP50, then the means at IoU 0.5 and 0.75, as percentages."""
     results = [(detect(image.path), image) for image in images]
-    loose, tight = rank_detections(results, 0.5), rank_detections(results, 0.75)
+    loose, tight = map(Matching(results[0][0].class_names, results).rankings, (0.5, 0.75))
     scores = {name: ranking.average_precision() for name, ranking in loose.items()}
     scores["mAP50"] = mean_average_precision(loose.values())
     scores["mAP75"] = mean_average_precision(tight.values())

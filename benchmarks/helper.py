@@ -1,4 +1,4 @@
-"""The frozen helper: size, launch, cost over an in-process call, idle CPU and memory. Linux only."""
+"""The frozen helper: size, launch, cost over a direct call, idle CPU and memory. Linux only."""
 
 import base64
 import json
@@ -47,9 +47,7 @@ def measure(folder, png, pixels):
         for name, scene, request in (("path", png, by_path), ("pixels", pixels, by_pixels)):
             pair = {"own": partial(detector.detect, scene), "helper": partial(ask, helper, request)}
             own, served = race(pair, 41).values()
-            print(
-                f"  by {name}: {served:.1f} ms, against {own:.1f} in process ({served / own - 1:+.0%})"
-            )
+            print(f"  by {name}: {served:.1f} ms; direct, {own:.1f} ({served / own - 1:+.0%})")
         _, before = usage(helper)
         for _ in range(1000):
             ask(helper, by_pixels)

@@ -22,7 +22,7 @@ def detect_or_explain(detector, scene):
 
 
 def detect_archive(client, folder):
-    """Each scene's detections, in the order of their paths. Bad scenes are reported and left out."""
+    """Each scene's detections, in path order. Bad scenes are reported and left out."""
     detector = client.scatter(Detector(threads=1), broadcast=True)
     scenes = [path.absolute() for path in find_scenes([folder])]
     outcomes = client.gather([client.submit(detect_or_explain, detector, s) for s in scenes])

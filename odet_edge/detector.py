@@ -34,7 +34,7 @@ class Detector:
             isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS
         ):
             raise OptionError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}")
-        self._asked = provider, threads
+        self._asked: tuple[str, int | None] = provider, threads
         self._network = open_network(
             lambda chosen: ModelFile.read(locate(model, chosen)),
             provider,

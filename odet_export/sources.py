@@ -10,7 +10,7 @@ from odet_export.tensor_files import read_tensors
 
 
 def open_source(name: str, config: str | None = None) -> Source:
-    """A run, a checkpoint of ours or of oriented-det's, `hf://SLUG`, or an Ultralytics ONNX file."""
+    """A run, our checkpoint or oriented-det's, `hf://SLUG`, or an Ultralytics ONNX file."""
     if name.lower().endswith(".onnx"):
         _refuse_config(name, config)
         return ultralytics.rewrap(Path(name))

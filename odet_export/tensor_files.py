@@ -66,7 +66,7 @@ class _LegacyReader:
 
     def _unpickle(self) -> Any:
         unpickler = _PlainUnpickler(self._file)
-        unpickler.persistent_load = self._storage  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = self._storage  # type: ignore[method-assign]
         return unpickler.load()
 
     def _storage(self, identity: tuple[Any, ...]) -> Tensor:

@@ -24,7 +24,7 @@ UTM = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.
 
 
 def invoke(*arguments, command=cli.main):
-    """Run a command in this process. An uncaught error, which users would see as a traceback, fails."""
+    """Run a command in this process. An error that users would see as a traceback fails."""
     return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
 
 

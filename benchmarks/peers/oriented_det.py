@@ -4,8 +4,8 @@ import io
 import json
 import os
 import sys
-from contextlib import ExitStack, redirect_stdout
 import warnings
+from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -49,7 +49,7 @@ def published_config(slug, **changes):
 
 
 def load(path, config_path=None):
-    """Only for files that we wrote: their loader needs pickle's full powers for the legacy format."""
+    """Only for files that we wrote: their loader needs unrestricted pickle for this format."""
     with (
         redirect_stdout(io.StringIO()),
         warnings.catch_warnings(action="ignore"),

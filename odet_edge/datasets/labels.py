@@ -40,19 +40,19 @@ class LabelledImage:
         return replace(self, names=np.array(names, str))
 
 
-def parse_coordinates(fields: Sequence[str | None], where: str) -> list[float]:
+def parse_numbers(fields: Sequence[str | None], count: int, where: str) -> list[float]:
     try:
         values = [float(field or "") for field in fields]
     except ValueError:
         values = []
-    if len(values) != 8 or not all(map(isfinite, values)):
+    if len(values) != count or not all(map(isfinite, values)):
         found = " ".join(field or "(missing)" for field in fields)
-        raise DatasetError(f"{where}: expected 8 corner coordinates, found {found[:120]!r}")
+        raise DatasetError(f"{where}: expected {count} numbers, found {found[:120]!r}")
     return values
 
 
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise DatasetError(f"{path} is not UTF-8 text: save it as UTF-8") from None

@@ -1,10 +1,6 @@
 """Scoring detections against labels."""
 
-from odet_edge.evaluation.metrics import (
-    Ranking,
-    best_f1_threshold,
-    mean_average_precision,
-    rank_detections,
-)
+from odet_edge.evaluation.metrics import Matching, Ranking, best_f1, mean_average_precision
+from odet_edge.evaluation.summary import summarize
 
-__all__ = ["Ranking", "best_f1_threshold", "mean_average_precision", "rank_detections"]
+__all__ = ["Matching", "Ranking", "best_f1", "mean_average_precision", "summarize"]

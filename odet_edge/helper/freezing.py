@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 # Our dependencies mention these, and PyInstaller would take whichever are installed.
 _UNUSED = (
     "IPython boto3 cupy dask fsspec jax matplotlib mypy ndonnx onnx pandas pydantic pytest scipy "
-    "setuptools sparse sympy tkinter torch yaml PIL.AvifImagePlugin PIL._avif"
+    "setuptools sparse sympy tkinter torch PIL.AvifImagePlugin PIL._avif"
 ).split()
 
 
@@ -36,13 +36,14 @@ def freeze(model: str | None, folder: Path, *, with_gdal: bool) -> None:
                 path, models / f"frozen-{'int8' if precision == 'int8' else 'float'}.onnx"
             )
         _run_pyinstaller(Path(scratch), with_gdal)
+        _slim(Path(scratch, "dist", "odet-edge", "_internal"))
         shutil.move(Path(scratch, "dist", "odet-edge"), draft)
 
 
 def _run_pyinstaller(scratch: Path, with_gdal: bool) -> None:
     shutil.copyfile(_PACKAGE / "__main__.py", scratch / "launch.py")
     data = {scratch / "models": "models", _PACKAGE / "formats/report_page": "formats/report_page"}
-    gdal = ["--collect-submodules=rasterio", "--collect-data=rasterio"]
+    gdal = ["--collect-submodules=rasterio", "--collect-data=rasterio", "--collect-submodules=attr"]
     command = [
         *(sys.executable, "-m", "PyInstaller", "launch.py", "--name=odet-edge"),
         "--onedir",  # a single file would be unpacked, and on macOS scanned, at every launch
@@ -54,6 +55,14 @@ def _run_pyinstaller(scratch: Path, with_gdal: bool) -> None:
     done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     if done.returncode:
         raise OutputError(f"PyInstaller failed: {' '.join(done.stderr.splitlines()[-3:])}")
+
+
+def _slim(libraries: Path) -> None:
     # The wheel's C library is for other languages: its Python module does not link to it.
-    for library in scratch.glob("dist/odet-edge/_internal/**/libonnxruntime.*"):
+    for library in libraries.rglob("libonnxruntime.*"):
         library.unlink()
+    # A Python that was built from source carries its debugging symbols. Wheels' libraries are
+    # left alone: stripping breaks those that were patched to be portable.
+    pythons = [*libraries.glob("libpython*.so*"), *libraries.glob("python*/lib-dynload/*.so")]
+    if pythons and sys.platform == "linux" and shutil.which("strip"):
+        subprocess.run(["strip", "--strip-debug", *pythons], check=False)

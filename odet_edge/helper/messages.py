@@ -71,7 +71,7 @@ def result_members(found: Detections, with_geojson: bool) -> str:
 
 def _pixels(image: Any) -> np.ndarray:
     keys = "height", "width", "channels"
-    shape = [image.get(key) for key in keys] if isinstance(image, dict) else [None]
+    shape: list[Any] = [image.get(key) for key in keys] if isinstance(image, dict) else [None]
     if not all(type(side) is int and side > 0 for side in shape) or shape[2] > 4:
         raise OptionError("pixels needs a width, a height, 1 to 4 channels and data")
     data = _decoded(image.get("data"), "pixels.data")

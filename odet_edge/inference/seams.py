@@ -35,9 +35,21 @@ def owned(boxes: np.ndarray, tile: Tile) -> np.ndarray:
 
 def merge(views: Sequence[tuple[Tile, Candidates]], spec: ModelSpec) -> Candidates:
     """One box per object, best first, from each window's owned boxes after its own NMS."""
+    settled, contested = [], []
+    for tile, found in views:
+        # Most boxes lie well inside their core, where no other window has a claim.
+        is_inner = _clearance(found.boxes, np.array(tile.core)) > 2 * _CORE_SLACK
+        settled.append(found.take(is_inner))
+        if not is_inner.all():
+            contested.append((tile, found.take(~is_inner)))
+    found = Candidates.concatenate(
+        [*settled, _reconcile(contested, spec)] if contested else settled
+    )
+    return found.take(np.argsort(-found.scores, kind="stable"))
+
+
+def _reconcile(views: Sequence[tuple[Tile, Candidates]], spec: ModelSpec) -> Candidates:
     found = Candidates.concatenate([part for _, part in views])
-    if len(views) <= 1:
-        return found
     windows = np.repeat(np.arange(len(views)), [len(part.scores) for _, part in views])
     cuts = np.array([tile.cuts for tile, _ in views]).clip(-_FAR, _FAR)
     is_piece = _clearance(found.boxes, cuts[windows]) < _CUT_REACH

@@ -49,16 +49,22 @@ def read_polygons(aoi: Any) -> shapely.Geometry:
         data = json.loads(Path(aoi).read_bytes()) if is_file else aoi
         data = getattr(data, "__geo_interface__", data)
         shapes = [shapely.force_2d(part) for part in _polygons_in(data)]
-        crs = (data.get("crs") or {}).get("properties", {}).get("name")
-        if crs and shapes:  # QGIS writes this pre-RFC member for projected layers
-            shapes = list(shapely.transform(shapes, lambda xy: _from_crs(xy, crs)))
+        shapes = [shapely.transform(part, lambda xy: to_lonlat(xy, data)) for part in shapes]
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise OptionError(f"{name} is not valid GeoJSON: {one_line(error)}") from None
     if not shapes:
         raise OptionError(f"{name} holds no polygons")
-    if not (np.abs(shapely.get_coordinates(shapes)) <= [180, 90]).all():
-        raise OptionError(f"{name} is not in longitude and latitude, and names no other CRS")
     return shapely.union_all(shapely.make_valid(shapes))
+
+
+def to_lonlat(points: np.ndarray, document: Any) -> np.ndarray:
+    """A GeoJSON document's points. QGIS writes the old `crs` member for a projected layer."""
+    name = (document.get("crs") or {}).get("properties", {}).get("name")
+    if name and not name.endswith("CRS84"):
+        return _from_crs(points, name)
+    if not (np.abs(points) <= [180, 90]).all():
+        raise ValueError("it is not in longitude and latitude, and names no other CRS")
+    return points
 
 
 def _polygons_in(item: Any) -> Iterator[shapely.Geometry]:
@@ -76,8 +82,6 @@ def _from_crs(points: np.ndarray, name: str) -> np.ndarray:
 
     from odet_edge.scenes.gdal_offline import GDAL_ERRORS
 
-    if name.endswith("CRS84"):
-        return points
     try:  # by code alone: GDAL would fetch a name that is a URL
         code = int(name.replace("/", ":").rpartition(":")[2])
         return reproject_to_lonlat(points, CRS.from_epsg(code))

@@ -32,7 +32,7 @@ class GdalRaster(Raster):
         self.name, self._path, self._resources = str(path), path, resources
         resources.enter_context(offline_environment())
         level = {} if overview_level is None else {"overview_level": overview_level}
-        self._dataset = dataset = resources.enter_context(open_local(path, **level))
+        self._dataset = dataset = resources.enter_context(open_local(path, None, **level))
         if not dataset.count:
             raise SceneError(f"{path} has no bands of its own: extract one of its subdatasets")
         self.width, self.height = dataset.width, dataset.height
@@ -132,7 +132,15 @@ def _georeference(dataset: DatasetReader, path: Path) -> Georeference | None:
         found = Georeference(CRS.from_epsg(4326), dataset.rpcs)
     else:
         return None
-    return found if found.is_on_earth(dataset.width / 2, dataset.height / 2) else None
+    if found.is_on_earth(dataset.width / 2, dataset.height / 2):
+        return found
+    try:
+        CRS.from_epsg(3857)
+    except CRSError:  # the scene may well be on Earth
+        raise SceneError(
+            f"{path} cannot be placed, as PROJ has no database: unset PROJ_DATA and PROJ_LIB"
+        ) from None
+    return None
 
 
 def _crs_beside(path: Path) -> CRS | None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from odet_edge.geometry.earth import measure_quads, wrap_longitude
 
+_NEWTON_STEPS = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Georeference:
@@ -44,6 +46,19 @@ class Georeference:
     def to_lonlat(self, points: np.ndarray) -> np.ndarray:
         """`[..., 2]` pixel positions as WGS 84 longitude and latitude."""
         return reproject_to_lonlat(self.to_map(points), self.crs)
+
+    def to_pixels(self, lonlat: np.ndarray, x: float, y: float) -> np.ndarray:
+        """The inverse of `to_lonlat` for any kind of mapping, by Newton's method from `x, y`."""
+        points = np.tile([x, y], (len(lonlat), 1)).astype(float)
+        for _ in range(_NEWTON_STEPS):
+            errors = self.to_lonlat(points[:, None] + [[0, 0], [1, 0], [0, 1]]) - lonlat[:, None]
+            errors[..., 0] = wrap_longitude(errors[..., 0])
+            slopes = (errors[:, 1:] - errors[:, :1]).swapaxes(1, 2)
+            step = np.linalg.solve(slopes, errors[:, 0, :, None])[..., 0]
+            points -= step
+            if np.abs(step).max(initial=0) < 1e-3:
+                break
+        return points
 
     def pixel_size(self, x: float, y: float) -> tuple[float, float]:
         """The metres that one step along a row, and one down a column, cover at `x, y`."""

@@ -1,7 +1,7 @@
 """Telling what kind of thing a scene is, and finding scenes in folders."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,12 +58,21 @@ def find_scenes(paths: Iterable[StrPath]) -> list[Path]:
     return list(scenes.values())
 
 
-def _images_under(folder: Path) -> Iterable[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if path.suffix.lower() in IMAGE_SUFFIXES and not path.stem.endswith(RESULT_MARK):
-                yield path
+def visible_files(folder: Path) -> Iterator[Path]:
+    """The files at any depth, through links too, but for hidden ones and our own results."""
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (path for path in paths if not path.stem.endswith(RESULT_MARK))
+
+
+def _images_under(folder: Path) -> Iterator[Path]:
+    return (path for path in visible_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _header(path: Path) -> bytes:

@@ -83,7 +83,8 @@ class Quantizer:
 def _quantizable(model: onnx.ModelProto) -> dict[str, str]:
     """Each node to quantise, and the convolution or dense layer that it follows and goes with."""
     constants = {tensor.name for tensor in model.graph.initializer}
-    layer_of, source_of = {}, {}
+    layer_of: dict[str, str] = {}
+    source_of: dict[str, str] = {}
     for node in hidden_nodes(model):
         sources = [source_of.get(name) for name in node.input if name and name not in constants]
         # A normalisation's own gain and offset, and what follows them, need float.

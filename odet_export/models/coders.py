@@ -52,7 +52,7 @@ class DeltaCoder:
 
 
 class Anchors:
-    """Each point's reference boxes, in the order octave, ratio, angle. A ratio is width over height."""
+    """Each point's reference boxes, by octave, ratio (width over height) and angle."""
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ Nothing pools or normalises over the window, so away from a window's edges the o
 depend on where the scene was cut.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import log
 
@@ -14,9 +15,9 @@ from torch.nn import functional as F
 from odet_export.models.base import Targets, Trainable
 from odet_export.models.dense import DenseDetector, Predictions
 from odet_export.models.edge_coder import CODE_SIZE, decode, encode
+from odet_export.models.probiou import probiou
 from odet_export.models.pyramid import Pyramid, flatten_levels
 from odet_export.models.task_aligned import assign
-from odet_export.models.probiou import probiou
 
 STRIDES = (8, 16, 32)
 _PRIOR_SCORE = 0.005
@@ -139,6 +140,17 @@ class Edge(DenseDetector, Trainable):
                 "box": _BOX_WEIGHT * (box_loss * found.quality).sum() / total,
                 "code": _CODE_WEIGHT * (code_loss * found.quality).sum() / total,
             }
+
+    def inherit(self, weights: Mapping[str, Tensor], labels: Sequence[int | None]) -> None:
+        """Take a trained model's weights. `labels` are our classes' there, or None if new."""
+        state = self.state_dict()
+        for key, trained in weights.items():
+            if key.startswith("network.outputs."):
+                rows = [
+                    state[key][i] if old is None else trained[old] for i, old in enumerate(labels)
+                ]
+                trained = torch.cat([torch.stack(rows), trained[-CODE_SIZE:]])
+            state[key].copy_(trained)
 
     def output_layers(self) -> list[nn.Module]:
         return list(self.network.outputs)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from odet_edge.errors import ModelError
+from odet_edge.spec import WINDOW_MULTIPLE
 from odet_export.models.settings import Settings
 
 Preset = TypeVar("Preset")
@@ -22,11 +23,13 @@ class Normalize(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         mean, std = 255 * torch.tensor([settings.normalize_mean, settings.normalize_std])
-        self.register_buffer("mean", mean.view(3, 1, 1), persistent=False)
-        self.register_buffer("gain", 1 / std.view(3, 1, 1), persistent=False)
+        self.register_buffer("mean", mean.repeat(WINDOW_MULTIPLE), persistent=False)
+        self.register_buffer("gain", 1 / std.repeat(WINDOW_MULTIPLE), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.gain
+        # In runs of 32 pixels: ONNX Runtime is ten times slower at three values a time.
+        runs = pixels.float().reshape(-1, 3 * WINDOW_MULTIPLE)
+        return ((runs - self.mean) * self.gain).reshape_as(pixels).permute(0, 3, 1, 2)
 
 
 class ConvSiLU(nn.Module):

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from odet_edge.geometry import normalize_le90
 from odet_export.models.coders import DeltaCoder, turned
+from odet_export.models.dense import Predictions
 from odet_export.models.pyramid import vector
 from odet_export.models.settings import Settings
 from odet_export.models.two_stage import POOLED_SIDE, TwoStageDetector
@@ -43,8 +44,13 @@ class OrientedRCNN(TwoStageDetector):
         angle = torch.where(is_flat, 0, (top + right + torch.pi) / 2) + 1e-6
         centre = torch.minimum(envelope[:, :2].clamp(min=0), size)
         regions = normalize_le90(torch.cat([centre, sides, angle.unsqueeze(1)], dim=1))
-        sides = torch.minimum(regions[:, 2:4].clamp(min=1), 2 * size.max())
+        sides = torch.minimum(regions[:, 2:4], 2 * size.max())
         return torch.cat([centre, sides, regions[:, 4:]], dim=1), regions[:, 3] >= 0
+
+    def select(self, proposed: Predictions, size: Tensor) -> Tensor:
+        """Regions are widened to a pixel only after their NMS."""
+        centre, sides, angle = super().select(proposed, size).split([2, 2, 1], dim=1)
+        return torch.cat([centre, sides.clamp(min=1), angle], dim=1)
 
     def pool(self, features: Tensor, regions: Tensor) -> Tensor:
         """One sample a cell, from edge to edge inclusive: this is not RoIAlignRotated."""

@@ -59,7 +59,7 @@ class Pyramid:
         return torch.stack([x * stride, y * stride, stride], dim=-1)
 
     def around(self, centres: Tensor) -> Tensor:
-        """`[N, levels * 25]` indices of the 5x5 points nearest each centre; -1 where off the map."""
+        """`[N, levels * 25]` indices of the 5x5 points nearest each centre; -1 off the map."""
         rows, columns, starts, strides = (
             values[:, None, None] for values in (self.rows, self.columns, self.starts, self.strides)
         )

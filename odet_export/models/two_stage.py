@@ -74,7 +74,7 @@ class TwoStageDetector(DetectorModule):
         outputs = [self.rpn_head(features) for features in levels]
         proposed = Predictions.from_maps(outputs, 1, self._code_size, self.backbone.strides, pixels)
         size = vector([pixels.shape[2], pixels.shape[1]], torch.float, pixels.device)
-        regions = self._select(proposed, size)
+        regions = self.select(proposed, size)
         regions, pooled = self._pool_by_level(regions, levels, proposed.pyramid.strides)
         chances, deltas = self.roi_head(pooled)
 
@@ -88,7 +88,7 @@ class TwoStageDetector(DetectorModule):
         boxes = normalize_le90(self._coder.decode(deltas[rows], regions[rows]))
         return without_slivers(boxes, scores, labels)
 
-    def _select(self, proposed: Predictions, size: Tensor) -> Tensor:
+    def select(self, proposed: Predictions, size: Tensor) -> Tensor:
         """The best regions: one ranking and one NMS across all levels, not one for each."""
         settings, logits = self._settings, proposed.logits.flatten()
         # Twice as many as are wanted, since some turn out to be empty.

@@ -61,8 +61,11 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
 
 
 def class_names(config: Config) -> tuple[str, ...] | None:
-    labels = config.get("class_map") or {}
-    return tuple(config.get("class_names") or sorted(labels, key=labels.__getitem__)) or None
+    labels = section(config, "class_map")
+    names = config.get("class_names") or sorted(labels, key=lambda name: str(labels[name]).zfill(9))
+    if not isinstance(names, list):
+        raise ModelError("the config's class_names must be a list")
+    return tuple(map(str, names)) or None
 
 
 def family(config: Config) -> str:
@@ -75,20 +78,20 @@ def family(config: Config) -> str:
 
 def settings(config: Config) -> Settings:
     try:
-        return Settings.model_validate(_deployed(config) | _section(config, "preprocessing"))
+        return Settings.model_validate(_deployed(config) | section(config, "preprocessing"))
     except ValidationError as error:
         raise ModelError(f"the config has a bad value: {describe_faults(error)}") from None
 
 
 def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "") -> ModelSpec:
-    deployed, sizing = _deployed(config), _section(config, "preprocessing")
+    deployed, sizing = _deployed(config), section(config, "preprocessing")
     mode, size = sizing.get("resize_mode") or "fixed", sizing.get("target_size") or 1024
     if mode not in ("fixed", "crop", "keep_ratio", "pad"):
         raise ModelError(f"the config has an unknown resize_mode, {mode!r}")
     try:
         side = int(max(size) if isinstance(size, list) else size)
         window = ceil(side / WINDOW_MULTIPLE) * WINDOW_MULTIPLE
-        fallback = _section(config, "evaluation").get("val_score_threshold", 0.3)
+        fallback = section(config, "evaluation").get("val_score_threshold", 0.3)
         floor = deployed.get("inference_pre_nms_score_threshold", 0.05)
         return ModelSpec(
             tuple(classes),
@@ -97,7 +100,7 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
             overlap=min(deployed.get("overlap_pixels") or _DEFAULT_OVERLAP, window // 4),
             free_windows=mode == "keep_ratio",
             long_side=side if mode in ("keep_ratio", "pad") else None,
-            score_threshold=max(deployed.get("score_threshold", fallback), floor),
+            score_threshold=max(float(deployed.get("score_threshold", fallback) or 0), floor),
             class_thresholds=dict(deployed.get("per_class_score_threshold") or {}),
             nms_iou=deployed.get("final_nms_iou_threshold", 0.5),
             nms_across_classes=bool(deployed.get("nms_class_agnostic")),
@@ -110,15 +113,15 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
 
 def _deployed(config: Config) -> Config:
     """The `model` section under whatever `production` sets."""
-    production = _section(config, "production")
-    return _section(config, "model") | {k: v for k, v in production.items() if v is not None}
+    production = section(config, "production")
+    return section(config, "model") | {k: v for k, v in production.items() if v is not None}
 
 
-def _section(config: Config, name: str) -> Config:
-    section = config.get(name) or {}
-    if not isinstance(section, dict):
+def section(config: Config, name: str) -> Config:
+    values = config.get(name) or {}
+    if not isinstance(values, dict):
         raise ModelError(f"the config's {name!r} must be a JSON object")
-    return section
+    return values
 
 
 def _find_base(name: str, child: Path) -> Path:

@@ -54,6 +54,8 @@ def _convert(content: Any, config: Config, origin: str, licence: str = "") -> Ch
     if classes is None:
         classes = _guess_classes(config, count)
         log.warning("the config has no class_names, so they are: %s", ", ".join(classes))
+    if len(classes) != count:
+        raise ModelError(f"the config's class_names has {len(classes)} names, for {count} classes")
     spec = configs.spec(config, classes, origin, licence)
     return Checkpoint(spec, weights, settings=configs.settings(config).model_dump())
 
@@ -93,7 +95,7 @@ def _class_count(weights: Mapping[str, Tensor], family: str) -> int:
 
 def _guess_classes(config: Config, count: int) -> tuple[str, ...]:
     """Recipes name no classes, but those for the public datasets name their data."""
-    dataset = config.get("dataset") or {}
+    dataset = configs.section(config, "dataset")
     folder = Path(str(dataset.get("data_root"))).name.lower()
     if count == len(zoo.DOTA_CLASSES) and folder.startswith("dota"):
         return tuple(zoo.DOTA_CLASSES)

@@ -47,6 +47,7 @@ class Augmentation(_Section):
 
 class Recipe(_Section):
     architecture: str = "edge-s"
+    init: str | None = None
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     datasets: Annotated[tuple[Source, ...], Field(min_length=1)] = (Source(),)
     steps: Annotated[int, Field(gt=0)] = 20_000

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _SAVE_EVERY_SECONDS = 30
 _SAVES_PER_RUN = 20  # at least, so that a short run can resume too
 _VALIDATIONS = 5
+_VALIDATION_SHARE = 0.02  # of a time budget: a slower validation is kept for the end
 
 
 class Run:
@@ -48,17 +49,20 @@ class Run:
         images, self._validation = _read_splits(recipe, Path(data))
         classes = _choose_classes(recipe, [image for part in images for image in part])
         self._batches = Batches([Corpus(part, classes) for part in images], recipe)
+        torch.manual_seed(recipe.seed)
+        model, licence = Edge(EDGE_SIZES[recipe.architecture], len(classes)), recipe.licence
+        is_resumed = (self._folder / RUN_FILE).exists()
+        if recipe.init and not is_resumed:
+            licence = f"{licence} {_start_from(recipe, model, classes).licence}".strip()
         self._spec = ModelSpec(
             classes,
             recipe.architecture,
             gsd_ranges={str(kind): span for kind, span in recipe.gsd_ranges.items()},
-            licence=recipe.licence,
+            licence=licence,
         )
-        torch.manual_seed(recipe.seed)
-        model = Edge(EDGE_SIZES[recipe.architecture], len(classes))
         self._trainer = Trainer(model, recipe, self._device)
         self._closing_seconds = 0.0
-        if (self._folder / RUN_FILE).exists():
+        if is_resumed:
             self._resume(Checkpoint.load(self._folder))
 
     def train(self) -> Checkpoint:
@@ -89,11 +93,16 @@ class Run:
 
                 overdue = monotonic() - saved_at > _SAVE_EVERY_SECONDS
                 if overdue or _passes_mark(before, schedule.progress, _SAVES_PER_RUN):
-                    self._record(recent, _passes_mark(before, schedule.progress, _VALIDATIONS))
+                    self._record(recent, self._is_time_to_validate(before))
                     saved_at, recent = monotonic(), []
                 if schedule.progress == 1:
                     break
         return self._checkpoint()
+
+    def _is_time_to_validate(self, before: float) -> bool:
+        progress, budget = self._schedule.progress, self._schedule.budget
+        is_affordable = budget is None or self._closing_seconds < _VALIDATION_SHARE * budget
+        return progress == 1 or (is_affordable and _passes_mark(before, progress, _VALIDATIONS))
 
     def _record(self, losses: list[dict[str, float]], with_validation: bool) -> None:
         """Save a checkpoint and add a line to the log."""
@@ -151,6 +160,16 @@ class Run:
                     f"--minutes counts the whole run, which has used {state['spent'] / 60:.1f}"
                 )
             log.info("resuming at step %d", self._trainer.steps)
+
+
+def _start_from(recipe: Recipe, model: Edge, classes: Sequence[str]) -> ModelSpec:
+    """Give `model` the weights that the recipe names. Their terms carry over to the result."""
+    start = Checkpoint.load(recipe.init or "")
+    if start.spec.architecture != recipe.architecture:
+        raise OptionError(f"{recipe.init} is {start.spec.architecture}, not {recipe.architecture}")
+    known = {name.casefold(): label for label, name in enumerate(start.spec.classes)}
+    model.inherit(start.model().state_dict(), [known.get(name.casefold()) for name in classes])
+    return start.spec
 
 
 def _passes_mark(before: float, after: float, marks: int) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from odet_edge.errors import OptionError
-from odet_export.models import Trainable, Targets
+from odet_export.models import Targets, Trainable
 from odet_export.training.optimizer import Optimizers
 from odet_export.training.recipe import Recipe
 

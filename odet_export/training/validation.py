@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from odet_edge.datasets import LabelledImage
-from odet_edge.evaluation import best_f1_threshold, mean_average_precision, rank_detections
+from odet_edge.evaluation import Matching, best_f1, mean_average_precision
 from odet_edge.inference.pipeline import Pipeline
 from odet_edge.options import Options
 from odet_edge.scenes import open_scene
@@ -23,8 +23,8 @@ def validate(
         for image in images:
             with open_scene(image.path) as scene:
                 results.append((pipeline.run(scene), image))
-        if rankings := list(rank_detections(results).values()):
+        if rankings := list(Matching(spec.classes, results).rankings().values()):
             map50[name] = round(mean_average_precision(rankings), 4)
             every_ranking += rankings
     has_hits = any(ranking.hits.any() for ranking in every_ranking)
-    return map50, best_f1_threshold(every_ranking) if has_hits else spec.score_threshold
+    return map50, best_f1(every_ranking)[0] if has_hits else spec.score_threshold

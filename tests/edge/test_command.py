@@ -174,6 +174,12 @@ def test_a_spec_that_cannot_be_trusted(old, new, cause):
     assert_refused(invoke("detect", HARBOUR, "-m", "m.onnx"), cause)
 
 
+def test_a_broken_proj_database_is_not_taken_for_another_planet(tmp_path):
+    command, environment = [BIN / "odet-edge", "detect", HARBOUR], {"PROJ_DATA": str(tmp_path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, "PROJ_DATA" in done.stderr, listing()) == (1, True, [])
+
+
 def test_info_states_the_starters_terms():
     text = invoke("info").stdout
     assert "plane, ship, small-vehicle, large-vehicle" in text

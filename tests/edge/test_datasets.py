@@ -1,15 +1,15 @@
-from dataclasses import replace
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from odet_edge import OdetError
-from odet_edge.datasets import LabelledImage, read_dataset
-from odet_edge.evaluation import best_f1_threshold, rank_detections
+from odet_edge import OdetError, rotated_iou
+from odet_edge.datasets import read_dataset
 from odet_edge.geometry import box_corners, normalize_le90
-from tests.support import random_boxes
+from tests.support import HARBOUR, random_boxes
 
 CLEAN = "imagesource:GoogleEarth\ngsd:0.5\n0 0 8 0 8 2 0 2 ship 0\n1 1 3 1 3 9 1 9 plane 1\n"
 
@@ -77,37 +77,116 @@ def test_real_datasets_have_their_published_counts(data):
     assert [len(read_dataset(data / "ssdd", split)) for split in ("train", "val")] == [789, 114]
 
 
-def ranking(detector, detections, objects, difficult=()):
-    """Ship detections as (x, width, score), against ships that are 10 px squares at these x."""
-    blank = detector.detect(np.zeros((1, 1), "u1"))
-    boxes = np.reshape([(x, 0, width, 10, 0) for x, width, _ in detections], (-1, 5)).astype(float)
-    scores = np.array([score for *_, score in detections])
-    found = replace(blank, boxes=boxes, scores=scores, labels=np.ones(len(scores), int))
-    squares = np.array([(x, 0, 10, 10, 0) for x in objects], float)
-    truth = LabelledImage(
-        Path(), squares, np.full(len(objects), "ship"), np.isin(objects, difficult)
-    )
-    (only,) = rank_detections([(found, truth)]).values()
-    return only
+BOX, QUAD = (8, 4, 12, 4, 0), [2, 2, 14, 2, 14, 6, 2, 6]
+POINTS = list(zip(QUAD[::2], QUAD[1::2], strict=True))
+CORNERS = ["left_top", "right_top", "right_bottom", "left_bottom"]
+
+
+def tags(**values):
+    return "".join(f"<{name}>{value}</{name}>" for name, value in values.items())
+
+
+def voc(**members):
+    return tags(annotation=tags(object=tags(**members)))
+
+
+def coco(polygon):
+    annotation = {"image_id": 7, "category_id": 3, "segmentation": [polygon]}
+    image, category = {"id": 7, "file_name": "x/a.png"}, {"id": 3, "name": "ship"}
+    return json.dumps({"images": [image], "annotations": [annotation], "categories": [category]})
+
+
+SSDD = {
+    f"{axis}{i}": v
+    for i, point in enumerate(POINTS, 1)
+    for axis, v in zip("xy", point, strict=True)
+}
+DIOR = dict(zip([f"{axis}_{corner}" for corner in CORNERS for axis in "xy"], QUAD, strict=True))
+HRSC = tags(mbox_cx=8, mbox_cy=4, mbox_w=4, mbox_h=12, mbox_ang=np.pi / 2)
+FAIR1M = "".join(tags(point=f"{x},{y}") for x, y in POINTS + POINTS[:1])
+YOLO = "1 " + " ".join(f"{x / 16} {y / 8}" for x, y in POINTS)
+LAYOUTS = {
+    "ssdd": {
+        "JPEGImages/a.jpg": None,
+        "Annotations/a.xml": voc(name="ship", rotated_bndbox=tags(**SSDD)),
+        "ImageSets/Main/val.txt": "a",
+    },
+    "dior-r": {
+        "JPEGImages-trainval/a.jpg": None,
+        "Annotations/Oriented Bounding Boxes/a.xml": voc(name="ship", robndbox=tags(**DIOR)),
+        "Annotations/Horizontal Bounding Boxes/a.xml": voc(name="ship"),
+        "ImageSets/Main/val.txt": "a",
+    },
+    "hrsc": {
+        "FullDataSet/AllImages/a.bmp": None,
+        "FullDataSet/Annotations/a.xml": tags(HRSC_Image=tags(HRSC_Objects=tags(HRSC_Object=HRSC))),
+        "ImageSets/val.txt": "a",
+    },
+    "fair1m": {
+        "validation/images/a.png": None,
+        "validation/labelXml/a.xml": voc(possibleresult=tags(name="Ship"), points=FAIR1M),
+    },
+    "yolo": {
+        "images/val/a.png": None,
+        "labels/val/a.txt": YOLO,
+        "data.yaml": "names: {0: no, 1: ship}",
+    },
+    "yolo by split": {
+        "valid/images/a.png": None,
+        "valid/labels/a.txt": YOLO,
+        "classes.txt": "car\nship",
+    },
+    "coco": {"images/a.png": None, "annotations/val2017.json": coco(QUAD)},
+    "coco outline": {
+        "val/a.png": None,
+        "val/_annotations.coco.json": coco([8, 2, *QUAD[2:], 2, 2]),
+    },
+}
+
+
+@pytest.mark.parametrize("files", LAYOUTS.values(), ids=LAYOUTS)
+def test_layouts_are_recognised(files):
+    for name, text in files.items():
+        (path := Path("d", name)).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            Image.new("RGB", (16, 8)).save(path)
+        else:
+            path.write_bytes(f"\ufeff{text}\r\n".encode())
+    (image,) = read_dataset("d", "val")
+    np.testing.assert_allclose(image.boxes, [BOX], atol=1e-9)
+    assert (image.labels(["ship"]).tolist(), read_dataset("d", "train")) == ([0], [])
+
+
+def test_geojson_beside_a_scene(detector):
+    found = detector.detect(shutil.copy(HARBOUR, "a.tif"))
+    found.save("a.geojson")
+    (image,) = read_dataset(".", "train")
+    np.testing.assert_allclose(rotated_iou(image.boxes, found.boxes).diagonal(), 1, atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("detections", "objects", "difficult", "expected"),
+    ("folder", "marker"),
     [
-        ([(0, 10, 0.9)], [0, 50], [], 6 / 11),
-        ([(50, 10, 0.9), (0, 10, 0.8)], [0, 50], [50], 1),
-        ([(0, 20, 0.9)], [0], [], 0),
-        ([], [0], [], 0),
-        ([(0, 10, 0.9), (1, 10, 0.8), (50, 10, 0.7)], [0, 50], [], (6 + 5 * 2 / 3) / 11),
+        ("hrsc_xml", "<HRSC_Object>"),
+        ("ssdd_xml", "<object>"),
+        ("dior_r_xml", "<object>"),
+        ("dota_header", None),
+        ("dota_noheader", None),
+        ("yolo_obb", None),
+        ("hrsid_coco", '"segmentation"'),
     ],
-    ids=["half found", "difficult ignored", "IoU exactly a half", "none", "a repeat is a miss"],
 )
-def test_average_precision(detector, detections, objects, difficult, expected):
-    assert ranking(detector, detections, objects, difficult).average_precision() == pytest.approx(
-        expected
-    )
-
-
-def test_the_best_threshold_parts_hits_from_misses(detector):
-    ranked = ranking(detector, [(0, 10, 0.9), (50, 10, 0.6), (99, 10, 0.4)], [0, 50])
-    assert 0.4 < best_f1_threshold([ranked]) <= 0.6
+def test_no_label_of_a_real_file_is_lost(data, folder, marker):
+    expected = 0
+    for path in (data / "labels" / folder).iterdir():
+        text = Path(shutil.copy(path, path.name.replace("_test", ""))).read_text()
+        lines = [line for line in text.splitlines() if line.count(" ") >= 8]
+        expected += text.count(marker) if marker else len(lines)
+        is_coco = path.suffix == ".json"
+        for name in (
+            [i["file_name"] for i in json.loads(text)["images"]] if is_coco else [path.name]
+        ):
+            Image.new("L", (1024, 1024)).save(Path(name).with_suffix(".png"))
+    boxes = np.concatenate([image.boxes for image in read_dataset(".", "train")])
+    assert len(boxes) == expected > 0
+    assert boxes[:, 3].min() > 1

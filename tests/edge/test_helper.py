@@ -139,8 +139,8 @@ def test_requests_sent_before_the_input_ends_are_answered():
 
 def test_it_exits_with_its_parent_even_if_its_input_stays_open():
     script = (
-        f"import subprocess as s; p = s.Popen([{str(BIN / 'odet-edge')!r}, 'serve'], stdout=s.PIPE);"
-        "p.stdout.readline()"
+        "import subprocess as s;"
+        f"s.Popen([{str(BIN / 'odet-edge')!r}, 'serve'], stdout=s.PIPE).stdout.readline()"
     )
     reader, writer = os.pipe()
     # The helper inherits standard error, so this returns only once the helper has gone too.

@@ -21,6 +21,18 @@ WMS = (
     "<LowerRightY>0</LowerRightY><TileLevel>1</TileLevel><TileCountX>1</TileCountX>"
     "<TileCountY>1</TileCountY></DataWindow><BandsCount>1</BandsCount></GDAL_WMS>"
 )
+ER_MAPPER = """DatasetHeader Begin
+Version = "6.0"
+DataSetType = Translated
+DataFile = "b.vrt"
+RasterInfo Begin
+CellType = Unsigned8BitInteger
+NrOfLines = 256
+NrOfCellsPerLine = 448
+NrOfBands = 1
+RasterInfo End
+DatasetHeader End
+"""
 
 
 def vrt(name):
@@ -43,9 +55,7 @@ TRAPS = {
         f'<MDI key="OVERVIEW_FILE">{url}/x.tif</MDI></Metadata></PAMDataset>'
     },
     "raw format over a vrt": lambda url: {
-        "a.tif": 'DatasetHeader Begin\nVersion = "6.0"\nDataSetType = Translated\nDataFile = "b.vrt"\n'
-        "RasterInfo Begin\nCellType = Unsigned8BitInteger\nNrOfLines = 256\nNrOfCellsPerLine = 448\n"
-        "NrOfBands = 1\nRasterInfo End\nDatasetHeader End\n",
+        "a.tif": ER_MAPPER,
         "b.vrt": vrt(f"{url}/x.tif"),
     },
 }

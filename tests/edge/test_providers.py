@@ -144,9 +144,12 @@ def test_int8_is_right_on_a_cpu_without_vnni(detector, harbour):
     window = np.dstack([harbour[32:160, 256:384]] * 3)
     np.save("window.npy", window)
     script = """if True:
-        import sys, numpy as np, onnxruntime as ort
+        import os, sys
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import numpy as np, onnxruntime as ort
         feed = {"pixels": np.load("window.npy")[None], "score_threshold": np.zeros((), "f4")}
-        np.save("scores.npy", [ort.InferenceSession(f).run(["scores"], feed)[0] for f in sys.argv[1:]])
+        sessions = map(ort.InferenceSession, sys.argv[1:])
+        np.save("scores.npy", [session.run(["scores"], feed)[0] for session in sessions])
     """
     files = locate(None, "cpu"), "wide.onnx"
     run("qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script, *files)

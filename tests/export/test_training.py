@@ -85,6 +85,18 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset):
     assert_refused(train(recipe_file(steps=101), *arguments[1:], "whole"), "another recipe")
 
 
+def test_fine_tuning_keeps_the_known_classes_and_the_starters_terms(dataset):
+    renaming = [{"rename": {"red": "ship"}}]
+    recipe = recipe_file(
+        architecture="edge-s", init="starter", datasets=renaming, steps=1, learning_rate=1e-9
+    )
+    train(recipe, "--data", dataset, "-o", "run")
+    tuned, starter = Checkpoint.load("run"), Checkpoint.load("starter")
+    assert (tuned.spec.classes, tuned.spec.licence) == (("green", "ship"), starter.spec.licence)
+    ours, theirs = (c.weights["network.outputs.0.weight"].float() for c in (tuned, starter))
+    torch.testing.assert_close(ours[1:], theirs[[1, *range(4, 11)]])
+
+
 def test_minutes_take_over_from_steps(dataset):
     train(recipe_file(steps=10**9), "--data", dataset, "-o", "run", "--minutes", 0.05)
     assert Checkpoint.load("run").training["progress"] == 1

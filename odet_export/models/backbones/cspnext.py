@@ -41,7 +41,7 @@ class ChannelGate(nn.Module):
 
 
 class CrossStage(nn.Module):
-    """In the backbone it has residual blocks, in the last stage too, and a gate. Not in the neck."""
+    """Only in the backbone does it have a gate and residuals: in the last stage too."""
 
     def __init__(self, inputs: int, outputs: int, blocks: int, in_backbone: bool) -> None:
         super().__init__()

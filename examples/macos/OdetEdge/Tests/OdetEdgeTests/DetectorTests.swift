@@ -45,9 +45,9 @@ final class DetectorTests: XCTestCase {
     func testCancellingATaskStopsItsWork() async throws {
         let detector = try await Detector()
         let (shares, sink) = AsyncStream<Double>.makeStream()
-        let task = Task {
-            try await detector.detect(.path(Self.harbour), options: .init(scale: 16)) { sink.yield($0) }
-        }
+        let (scene, slowly) = (SceneInput.path(Self.harbour), DetectOptions(scale: 16))
+        let report: @Sendable (Double) -> Void = { sink.yield($0) }
+        let task = Task { try await detector.detect(scene, options: slowly, progress: report) }
         let first = await shares.first { _ in true }
         XCTAssertLessThan(try XCTUnwrap(first), 1)
         task.cancel()
