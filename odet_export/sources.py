@@ -1,5 +1,6 @@
 """Telling what `odet-export onnx` was given."""
 
+import logging
 from pathlib import Path
 
 from odet_edge.errors import OptionError
@@ -7,6 +8,8 @@ from odet_export.checkpoint import Checkpoint, is_ours, locate
 from odet_export.export.exporter import Source
 from odet_export.published import oriented_det, ultralytics, zoo
 from odet_export.tensor_files import read_tensors
+
+log = logging.getLogger(__name__)
 
 
 def open_source(name: str, config: str | None = None) -> Source:
@@ -26,7 +29,12 @@ def load_checkpoint(name: str, config: str | None = None) -> Checkpoint:
     if not is_ours(content):
         return oriented_det.from_file(content, path, None if config is None else Path(config))
     _refuse_config(name, config)
-    return Checkpoint.parse(content, path)
+    checkpoint = Checkpoint.parse(content, path)
+    if checkpoint.training and (progress := checkpoint.training["progress"]) < 1:
+        log.warning(
+            "%s is only %.0f%% trained: `odet-export train` resumes it", name, 100 * progress
+        )
+    return checkpoint
 
 
 def _refuse_config(name: str, config: str | None) -> None:

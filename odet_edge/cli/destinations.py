@@ -58,7 +58,7 @@ class Destinations:
             return False
         if self._preview and not self._preview_path(scene).exists():
             return False
-        changed = max(path.stat().st_mtime for path in [scene, *self._other_inputs[1:]])
+        changed = max(path.stat().st_mtime for path in [scene, *self._other_inputs])
         wanted = json.loads(json.dumps(record))
         return any(
             wanted.items() <= found.items() and path.stat().st_mtime >= changed

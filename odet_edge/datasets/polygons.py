@@ -11,10 +11,9 @@ from shapely.geometry import shape
 from odet_edge.datasets.labels import Outline, read_text
 from odet_edge.errors import DatasetError, one_line
 from odet_edge.scenes import open_scene
-from odet_edge.scenes.area import to_lonlat
+from odet_edge.scenes.area import MALFORMED_JSON, to_lonlat
 
 _CLASS_KEYS = ("class", "class_name", "label", "category", "name")
-_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
 def read_json(path: Path) -> Any:
@@ -44,7 +43,7 @@ def read_coco(content: Any, path: Path) -> dict[str, list[Outline]]:
             quad = _quad(np.hstack(parts).astype(float).reshape(-1, 2))
             outline = quad, names[item["category_id"]], bool(item.get("iscrowd"))
             outlines[stems[item["image_id"]]].append(outline)
-    except _MALFORMED as error:
+    except MALFORMED_JSON as error:
         raise DatasetError(f"{where}: {_cause(error)}") from None
     return outlines
 
@@ -69,7 +68,7 @@ def read_geojson(path: Path, image: Path) -> list[Outline]:
             pixels = place.to_pixels(lonlat, scene.width / 2, scene.height / 2)
             difficult = str(values.get("difficult")).casefold() in ("1", "true")
             outlines.append((_quad(pixels), str(name), difficult))
-    except _MALFORMED as error:
+    except MALFORMED_JSON as error:
         raise DatasetError(f"{where}: {_cause(error)}") from None
     return outlines
 

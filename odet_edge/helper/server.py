@@ -58,7 +58,8 @@ class Server:
     def serve(self, detector: Detector, requests: BinaryIO) -> None:
         """Answer requests in order, until their stream ends or the parent process does."""
         Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-        detector.network(np.zeros((32, 32, 3), np.uint8), 1)  # opens the session
+        if detector.provider == "cpu":  # opens its session, as an accelerator's test has done
+            detector.network(np.zeros((32, 32, 3), np.uint8), 1)
         self.send(
             None,
             "ready",

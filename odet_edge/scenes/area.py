@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
 from odet_edge.errors import MissingFileError, OptionError, one_line
@@ -15,6 +16,9 @@ from odet_edge.geometry.earth import lonlat_polygon
 from odet_edge.scenes.georeference import reproject_to_lonlat
 from odet_edge.scenes.scene import Scene
 from odet_edge.scenes.window import Window
+
+# What walking a JSON document raises when it has another shape than it should.
+MALFORMED_JSON = (LookupError, TypeError, ValueError, AttributeError, ShapelyError)
 
 
 class Area:
@@ -50,7 +54,7 @@ def read_polygons(aoi: Any) -> shapely.Geometry:
         data = getattr(data, "__geo_interface__", data)
         shapes = [shapely.force_2d(part) for part in _polygons_in(data)]
         shapes = [shapely.transform(part, lambda xy: to_lonlat(xy, data)) for part in shapes]
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except (OSError, RecursionError, *MALFORMED_JSON) as error:
         raise OptionError(f"{name} is not valid GeoJSON: {one_line(error)}") from None
     if not shapes:
         raise OptionError(f"{name} holds no polygons")
@@ -80,10 +84,8 @@ def _polygons_in(item: Any) -> Iterator[shapely.Geometry]:
 def _from_crs(points: np.ndarray, name: str) -> np.ndarray:
     from rasterio.crs import CRS
 
-    from odet_edge.scenes.gdal_offline import GDAL_ERRORS
-
     try:  # by code alone: GDAL would fetch a name that is a URL
         code = int(name.replace("/", ":").rpartition(":")[2])
         return reproject_to_lonlat(points, CRS.from_epsg(code))
-    except (*GDAL_ERRORS, ValueError):
+    except ValueError:
         raise ValueError(f"its coordinates are not in a known EPSG system: {name!r}") from None

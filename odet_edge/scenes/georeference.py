@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from odet_edge.errors import SceneError, one_line
 from odet_edge.geometry.earth import measure_quads, wrap_longitude
 
 _NEWTON_STEPS = 10
+_MOST_SPLINE_POINTS = 500  # its cost is cubic in them
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,9 @@ class Georeference:
                 mapped = rpc.xy(y, x, zs=np.full(len(x), self.mapping.height_off), offset="ul")
         elif isinstance(self.mapping, list):
             # A spline passes through every point; GDAL's polynomial can miss by many pixels.
-            with GCPTransformer(self.mapping, tps=len(self.mapping) <= 2000) as spline:
+            with GCPTransformer(
+                self.mapping, tps=len(self.mapping) <= _MOST_SPLINE_POINTS
+            ) as spline:
                 mapped = spline.xy(y, x, offset="ul")
         else:
             a, b, c, d, e, f = self.mapping[:6]
@@ -81,5 +85,12 @@ class Georeference:
 def reproject_to_lonlat(points: np.ndarray, crs: Any) -> np.ndarray:
     from rasterio.warp import transform
 
-    lon, lat = map(np.array, transform(crs, "EPSG:4326", *points.reshape(-1, 2).T))
+    from odet_edge.scenes.gdal_offline import GDAL_ERRORS
+
+    try:
+        lon, lat = map(np.array, transform(crs, "EPSG:4326", *points.reshape(-1, 2).T))
+    except GDAL_ERRORS as error:
+        raise SceneError(f"a point has no longitude and latitude: {one_line(error)}") from None
+    if not np.isfinite([lon, lat]).all():
+        raise SceneError("a point lies off the Earth in its coordinate system")
     return np.stack([wrap_longitude(lon), lat.clip(-90, 90)], axis=-1).reshape(points.shape)

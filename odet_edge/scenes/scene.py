@@ -20,7 +20,7 @@ from odet_edge.scenes.bands import choose_bands
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.raster import Raster
 from odet_edge.scenes.sources import SceneSource, open_raster
-from odet_edge.scenes.stretch import Stretch, fit_stretch, sensor_kind
+from odet_edge.scenes.stretch import Stretch, fit_stretch, has_colour, sensor_kind
 from odet_edge.scenes.window import Window
 
 log = logging.getLogger(__name__)
@@ -102,10 +102,18 @@ class Scene:
         )
 
     def sensor_kind(self) -> str:
-        """ "optical" or "sar"."""
+        """Either "optical" or "sar"."""
         if self._stated_kind != "auto":
             return self._stated_kind
-        return sensor_kind(self._native, self._bands.sample(self._native))
+        raster = self._native
+        x, y = raster.width // 2, raster.height // 2
+        middle = [
+            self._bands.read(
+                raster, Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
+            )
+        ]
+        # Colour anywhere settles it, and saves sampling the whole scene.
+        return sensor_kind(raster, middle if has_colour(middle) else self._bands.sample(raster))
 
     def scaled(self, scale_x: float, scale_y: float) -> Self:
         """The same scene at these multiples of its native resolution."""

@@ -57,15 +57,19 @@ def fit_stretch(raster: Raster, patches: Sequence[Masked], kind: str) -> Stretch
 
 
 def sensor_kind(raster: Raster, patches: Sequence[Masked]) -> str:
-    """ "sar" or "optical", by the file's metadata or else by speckle."""
+    """Tell "sar" from "optical" by the file's metadata, or else by speckle."""
     if set(raster.roles) & set(POLARISATIONS) or _RADAR_WORDS.search(raster.metadata):
         return "sar"
-    if not patches or any((values[..., 0] != values[..., -1]).any() for values, _ in patches):
+    if not patches or has_colour(patches):
         return "optical"
     samples = [_data_only(*patch) for patch in patches]
     if _in_decibels(samples):
         samples = [_amplitude(sample) for sample in samples]
     return "sar" if _least_contrast(samples) > _SPECKLE else "optical"
+
+
+def has_colour(patches: Sequence[Masked]) -> bool:
+    return any(not np.array_equal(v[..., 0], v[..., -1], equal_nan=True) for v, _ in patches)
 
 
 def _least_contrast(samples: Sequence[np.ndarray]) -> float:

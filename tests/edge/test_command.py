@@ -135,6 +135,7 @@ def test_truncated_scenes(harbour, name, share):
         (["a.png", "--range", "9,1"], "range"),
         (["a.png", "--threads", 0], "threads"),
         ([HARBOUR, "--aoi", "text.tif"], "not valid GeoJSON"),
+        ([HARBOUR, "--aoi", "nan.json"], "not valid GeoJSON"),
         (["a.png", "--provider", "cuda"], "onnxruntime-gpu"),
         (["a.png", "--provider", "coreml"], "macOS"),
         (["a.png", "-m", "missing.onnx"], "does not exist"),
@@ -149,6 +150,7 @@ def test_bad_input_gets_one_line_and_no_output(arguments, cause):
     os.link("a.png", "link.json")
     Path("folder").mkdir()
     Path("empty.tif").touch()
+    Path("nan.json").write_text('{"type": "Polygon", "coordinates": [[[NaN, 1], [2, 2], [3, 1]]]}')
     Path("text.tif").write_text("hello")
     Path("cut.onnx").write_bytes(locate(None, "cpu").read_bytes()[:500_000])
     write_raster("complex.tif", np.ones((8, 8), "c8"), dtype="complex_int16")

@@ -146,6 +146,11 @@ def test_radar_is_told_by_its_speckle_and_its_sea_stays_dark(detector, harbour, 
     assert detector.detect(values, stretch="optical").scene.stretch.kind == "optical"
 
 
+def test_nan_around_radar_is_not_taken_for_colour(detector, harbour):
+    framed = np.pad(harbour.astype("f4"), 100, constant_values=np.nan)
+    assert detector.detect(framed).scene.stretch.kind == "sar"
+
+
 def test_radar_is_told_by_its_band_names(detector, harbour):
     path = write_raster("a.tif", np.dstack([harbour // 4, harbour]).astype("u2"))
     with rasterio.open(path, "r+") as file:
