@@ -1,6 +1,5 @@
 """The helper's requests and results."""
 
-import base64
 import io
 import json
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pybase64
 
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
@@ -82,6 +82,6 @@ def _pixels(image: Any) -> np.ndarray:
 
 def _decoded(text: Any, name: str) -> bytes:
     try:
-        return base64.b64decode(text, validate=True)
+        return pybase64.b64decode(text, validate=True)
     except (TypeError, ValueError):
         raise OptionError(f"{name} must be base64 text") from None
