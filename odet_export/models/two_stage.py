@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torchvision.ops import nms
 
 from odet_edge.geometry import box_envelopes, normalize_le90
+from odet_edge.spec import LARGEST_WINDOW
 from odet_export.models.backbones.resnet_fpn import WIDTH, ResNetFPN
 from odet_export.models.base import DetectorModule
 from odet_export.models.coders import Anchors, DeltaCoder, without_slivers
@@ -18,6 +19,7 @@ from odet_export.models.settings import Settings
 
 POOLED_SIDE = 7
 _POOLED_LEVELS = 4
+_BAND = 64  # px
 _FINEST_SIZE = 56  # regions under twice this many pixels across are pooled on the finest level
 
 
@@ -106,6 +108,10 @@ class TwoStageDetector(DetectorModule):
     ) -> tuple[Tensor, Tensor]:
         """The regions, reordered by level, and their samples."""
         levels = levels[:_POOLED_LEVELS]
+        # Neighbours in turn, so that pooling finds their part of the map in the cache.
+        regions = regions[
+            ((regions[:, 1] / _BAND).floor() * LARGEST_WINDOW + regions[:, 0]).argsort()
+        ]
         steps = regions.new_tensor([2**level - 1e-6 for level in range(1, len(levels))])
         sizes = (regions[:, 2:3] * regions[:, 3:4]).sqrt() / _FINEST_SIZE
         homes = (sizes >= steps).long().sum(dim=1)
