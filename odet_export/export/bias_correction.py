@@ -24,7 +24,11 @@ def input_means(
     layers = [node for node in hidden_nodes(model) if node.op_type in LAYER_TYPES]
     takes_axes_as_input = max(entry.version for entry in model.opset_import) >= 18
     for layer in layers:
-        name, axes = f"{layer.name}/mean", [0, 2, 3] if layer.op_type == "Conv" else [0]
+        is_turned = any(setting.name == "transA" and setting.i for setting in layer.attribute)
+        name, axes = (
+            f"{layer.name}/mean",
+            [0, 2, 3] if layer.op_type == "Conv" else [int(is_turned)],
+        )
         node = helper.make_node("ReduceMean", layer.input[:1], [name], keepdims=0)
         if takes_axes_as_input:
             node.input.append(f"{name}/axes")

@@ -61,5 +61,9 @@ class OrientedRCNN(TwoStageDetector):
         dx, dy = turned(along * w, across * h, angle)
         cells = vector([features.shape[3], features.shape[2]], torch.float, features.device)
         grid = 2 * torch.stack([cx + dx, cy + dy], dim=2) / cells - 1
-        samples = F.grid_sample(features, grid.unsqueeze(0), align_corners=False)
-        return samples.permute(2, 0, 1, 3).flatten(1)
+        samples = F.grid_sample(features, grid.transpose(0, 1).unsqueeze(0), align_corners=False)
+        return samples.flatten(0, 2)
+
+    def join(self, pooled: list[Tensor]) -> Tensor:
+        """Regions are columns until here: the dense layer takes that turn in, with no copy."""
+        return torch.cat(pooled, dim=1).T

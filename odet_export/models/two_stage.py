@@ -69,7 +69,11 @@ class TwoStageDetector(DetectorModule):
 
     @abstractmethod
     def pool(self, features: Tensor, regions: Tensor) -> Tensor:
-        """`[N, C, 7, 7]` samples, flattened, of regions that are given in the map's own cells."""
+        """Samples of regions that are given in the map's own cells, laid out for `join`."""
+
+    def join(self, pooled: list[Tensor]) -> Tensor:
+        """Each level's samples as one `[N, C * 7 * 7]` table."""
+        return torch.cat(pooled)
 
     def forward(self, pixels: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         levels = self.backbone(self.normalize(pixels))
@@ -120,4 +124,4 @@ class TwoStageDetector(DetectorModule):
             self.pool(features, torch.cat([group[:, :4] / strides[level], group[:, 4:]], dim=1))
             for level, (features, group) in enumerate(zip(levels, groups, strict=True))
         ]
-        return torch.cat(groups), torch.cat(pooled)
+        return torch.cat(groups), self.join(pooled)
