@@ -6,6 +6,7 @@ import tempfile
 import torch
 
 os.environ |= {
+    "OMP_NUM_THREADS": str(torch.get_num_threads()),  # or it sets 1, for our children too
     "YOLO_OFFLINE": "true",
     "YOLO_AUTOINSTALL": "false",
     "YOLO_VERBOSE": "false",
@@ -22,7 +23,10 @@ def export(name, size, firing_on=None, **options):
     model = YOLO(f"{name}.yaml")
     if firing_on is not None:
         _awaken(model.model, torch.tensor(firing_on).permute(2, 0, 1)[None] / 255)
-    return model.export(format="onnx", imgsz=size, simplify=False, **options)
+    threads = torch.get_num_threads()
+    path = model.export(format="onnx", imgsz=size, simplify=False, **options)
+    torch.set_num_threads(threads)  # it leaves PyTorch a core short, which would flatter us
+    return path
 
 
 def _awaken(network, images):

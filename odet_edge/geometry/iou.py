@@ -92,8 +92,8 @@ def as_box_rows(boxes: Any) -> np.ndarray:
 def rotated_iou(a: Any, b: Any) -> np.ndarray:
     """The exact `[N, M]` IoU of N boxes with M boxes. Empty and NaN boxes give 0.
 
-    >>> rotated_iou([[0, 0, 10, 10, 0]], [[0, 0, 10, 10, np.pi / 4], [50, 0, 4, 4, 0]]).round(6)
-    array([[0.707107, 0.      ]])
+    >>> rotated_iou([[0, 0, 4, 2, 0]], [[1, 0, 4, 2, 0], [50, 0, 4, 4, 0]]).round(6).tolist()
+    [[0.6, 0.0]]
     >>> rotated_iou([], [[0, 0, 1, 1, 0]]).shape
     (0, 1)
     """

@@ -52,5 +52,5 @@ def match(wanted: Candidates, offered: Candidates, tolerance: Tolerance) -> Matc
 
 
 def _logit(scores: np.ndarray) -> np.ndarray:
-    scores = scores.astype(float).clip(1e-9, 0.99)
+    scores = scores.astype(float).clip(1e-4, 0.99)  # past these, a fast sigmoid is too coarse
     return np.asarray(np.log(scores / (1 - scores)))
