@@ -14,7 +14,8 @@ demo: $(DEMO)/.installed
 
 test: lint
 	ODET_DATA=$(DATA) pytest
-	@if command -v swift >/dev/null; then swift test --package-path examples/macos/OdetEdge; \
+	@if command -v swift >/dev/null; then \
+		swift test --package-path examples/macos/OdetEdge --disable-swift-testing; \
 	else echo "Swift is not installed: its package was not tested"; fi
 
 lint: $(DEV)/.installed
