@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Pipeline:
     def score(self) -> float:
         return self.spec.score_threshold if self.options.score is None else self.options.score
 
-    @property
+    @cached_property
     def tiling(self) -> Tiling:
         return Tiling.choose(self.spec, self.options)
 
@@ -106,7 +107,7 @@ class Pipeline:
             return None
         window = tile.window
         pixels = pad_to(patch.pixels, *self.tiling.input_shape(window))
-        least = self._least_scores()
+        least = self._least_scores
         found = self.network(pixels, float(least.min()), alone)
         found = found.take(found.scores >= least[found.labels])
         found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec)
@@ -114,6 +115,7 @@ class Pipeline:
         found.boxes[:, :2] += window.left, window.top
         return tile, found.take(seams.owned(found.boxes, tile))
 
+    @cached_property
     def _least_scores(self) -> np.ndarray:
         """Each class's threshold; out of reach for the classes that were not asked for."""
         own = self.spec.class_thresholds if self.options.score is None else {}

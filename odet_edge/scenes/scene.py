@@ -107,11 +107,8 @@ class Scene:
             return self._stated_kind
         raster = self._native
         x, y = raster.width // 2, raster.height // 2
-        middle = [
-            self._bands.read(
-                raster, Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
-            )
-        ]
+        window = Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
+        middle = [self._bands.read(raster, window)]
         # Colour anywhere settles it, and saves sampling the whole scene.
         return sensor_kind(raster, middle if has_colour(middle) else self._bands.sample(raster))
 

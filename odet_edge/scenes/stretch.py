@@ -14,10 +14,8 @@ _RADAR_WORDS = re.compile(
     r"\bSAR\b|sentinel-?1\b|polari[sz]ation|radarsat|terrasar|iceye|sigma_?0|gamma_?0",
     re.IGNORECASE,
 )
-_CELL, _SPECKLE = (
-    16,
-    0.07,
-)  # the contrast between near pixels that radar has even where it is smoothest
+_CELL = 16  # px
+_SPECKLE = 0.07  # the contrast between near pixels that radar has even where it is smoothest
 
 
 @dataclass(frozen=True)

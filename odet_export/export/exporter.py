@@ -74,13 +74,18 @@ def export_onnx(
         return OnnxNetwork(model, "cpu", usable_cores())
 
     graph = to_half(source.graph) if precision == "float16" else source.graph
+    agreement = None
     if precision == "int8":
         with TemporaryDirectory() as folder:
             quantizer = Quantizer(graph, windows[kept_back:], Path(folder))
-            graph = _quantize_sparing(quantizer, check, load) if check else quantizer.quantize()
+            if check:
+                graph, agreement = _quantize_sparing(quantizer, check, load)
+            else:
+                graph = quantizer.quantize()
 
     network = load(graph)
-    agreement = check(network) if check else None
+    if check and agreement is None:
+        agreement = check(network)
     if agreement and not agreement.holds:
         raise ModelError(f"{agreement}. Nothing was written; --force writes it anyway")
     answer = KnownAnswer.record(network, spec, built_in_image())
@@ -92,7 +97,7 @@ def export_onnx(
 
 def _quantize_sparing(
     quantizer: Quantizer, check: Check, load: Callable[[onnx.ModelProto], Network]
-) -> onnx.ModelProto:
+) -> tuple[onnx.ModelProto, Agreement]:
     """Quantise all but the layers that cost too much agreement: at most half of them."""
     spared: list[str] = []
 
@@ -100,8 +105,9 @@ def _quantize_sparing(
         return check(load(quantizer.quantize([*spared, *layers])), _SEARCH_WINDOWS).error
 
     graph = quantizer.quantize()
+    agreement = check(load(graph))
     for _ in range(_SEARCH_ROUNDS):
-        share = check(load(graph)).share
+        share = agreement.share
         if share >= _CLOSE_ENOUGH:
             break
         log.info("INT8 agrees on %.1f%% of boxes: looking for sensitive layers", 100 * share)
@@ -111,4 +117,5 @@ def _quantize_sparing(
         spared += found
         log.info("%d of %d layers stay in float", len(spared), len(quantizer.layers))
         graph = quantizer.quantize(spared)
-    return graph
+        agreement = check(load(graph))
+    return graph, agreement

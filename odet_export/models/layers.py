@@ -44,6 +44,22 @@ class ConvSiLU(nn.Module):
         return F.silu(self.bn(self.conv(features)))
 
 
+class Pooling(nn.Sequential):
+    """Features beside their 5, 9 and 13 px maxima. Checkpoints differ in the layers' `prefix`."""
+
+    def __init__(self, width: int, prefix: str) -> None:
+        super().__init__()
+        self.add_module(f"{prefix}1", ConvSiLU(width, width // 2, 1))
+        self.add_module(f"{prefix}2", ConvSiLU(2 * width, width, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        narrow, mix = self
+        pooled = [narrow(features)]
+        for _ in range(3):  # a 5 px pool, three times over
+            pooled.append(F.max_pool2d(pooled[-1], 5, stride=1, padding=2))
+        return mix(torch.cat(pooled, dim=1))
+
+
 class Scale(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -61,12 +77,9 @@ def doubled(features: Tensor) -> Tensor:
     return F.interpolate(features, scale_factor=2.0)
 
 
-def widening_pools(features: Tensor) -> Tensor:
-    """The features beside their 5, 9 and 13 px maxima: a 5 px pool, three times over."""
-    pooled = [features]
-    for _ in range(3):
-        pooled.append(F.max_pool2d(pooled[-1], 5, stride=1, padding=2))
-    return torch.cat(pooled, dim=1)
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """Maps side by side, with no Concat node for a single one."""
+    return torch.cat(list(parts), dim=1) if len(parts) > 1 else parts[0]
 
 
 def joint_conv(features: Tensor, layers: Sequence[nn.Conv2d]) -> Tensor:

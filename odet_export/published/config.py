@@ -4,28 +4,20 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from math import ceil
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from odet_edge.errors import MissingFileError, ModelError
-from odet_edge.spec import WINDOW_MULTIPLE, ModelSpec
+from odet_edge.inference.tiling import round_up
+from odet_edge.spec import ModelSpec
 from odet_export.models import PUBLISHED_FAMILIES, Settings
 from odet_export.schemas import describe_faults
 
 Config = dict[str, Any]
 
 _DEFAULT_OVERLAP = 200
-_FAMILY_WORDS = {
-    "faster_rcnn": "rotated_faster_rcnn",
-    "oriented_rcnn": "oriented_rcnn",
-    "rtmdet": "rotated_rtmdet",
-    "fcos": "rotated_fcos",
-    "retinanet": "rotated_retinanet",
-    "yolo_obb": "yolo_obb",
-}
 
 
 def read_config(path: Path, inheritors: tuple[Path, ...] = ()) -> Config:
@@ -70,8 +62,8 @@ def class_names(config: Config) -> tuple[str, ...] | None:
 
 def family(config: Config) -> str:
     stated = str(config.get("model_type") or "oriented_rcnn")
-    for word, name in _FAMILY_WORDS.items():
-        if word in stated.lower():
+    for name in PUBLISHED_FAMILIES:
+        if name.removeprefix("rotated_") in stated.lower():
             return name
     raise ModelError(f"model_type is {stated!r}, not one of {', '.join(PUBLISHED_FAMILIES)}")
 
@@ -90,7 +82,7 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
         raise ModelError(f"the config has an unknown resize_mode, {mode!r}")
     try:
         side = int(max(size) if isinstance(size, list) else size)
-        window = ceil(side / WINDOW_MULTIPLE) * WINDOW_MULTIPLE
+        window = round_up(side)
         fallback = section(config, "evaluation").get("val_score_threshold", 0.3)
         floor = deployed.get("inference_pre_nms_score_threshold", 0.05)
         return ModelSpec(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from odet_export.models.layers import ConvSiLU, doubled, preset, widening_pools
+from odet_export.models.layers import ConvSiLU, Pooling, doubled, joined, preset
 
 _STEM_WIDTHS = {"yolo_obb_n": 16, "yolo_obb_s": 32}
 
@@ -26,21 +26,12 @@ class C2f(nn.Module):
         self.cv2 = ConvSiLU(outputs + blocks * self._half, outputs, 1)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        kept = [self.cv1(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0])]
+        kept = [self.cv1(joined(parts))]
         last = kept[0][:, self._half :]
         for block in self.blocks:
             last = last + block(last) if self._residual else block(last)
             kept.append(last)
         return self.cv2(torch.cat(kept, dim=1))
-
-
-class Pooling(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.cv1, self.cv2 = ConvSiLU(width, width // 2, 1), ConvSiLU(2 * width, width, 1)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.cv2(widening_pools(self.cv1(features)))
 
 
 class Neck(nn.Module):
@@ -69,7 +60,7 @@ class C2fNet(nn.Module):
             self.body[f"stage{stage}"] = nn.Sequential(
                 ConvSiLU(width // 2, width, 3, 2),
                 C2f(width, width, blocks, residual=True),
-                *([Pooling(width)] if stage == 5 else []),
+                *([Pooling(width, "cv")] if stage == 5 else []),
             )
         self.widths = (4 * stem, 8 * stem, 16 * stem)
         self.neck = Neck(*self.widths)

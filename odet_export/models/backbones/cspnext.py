@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from odet_export.models.layers import ConvSiLU, doubled, preset, widening_pools
+from odet_export.models.layers import ConvSiLU, Pooling, doubled, joined, preset
 
 # The stem's width, and the blocks in a short and in a long stage.
 _PRESETS = {
@@ -52,18 +52,9 @@ class CrossStage(nn.Module):
         self.final_conv = ConvSiLU(outputs, outputs, 1)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        features = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        features = joined(parts)
         paths = [self.blocks(self.main_conv(features)), self.short_conv(features)]
         return self.final_conv(self.attention(torch.cat(paths, dim=1)))
-
-
-class Pooling(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv1, self.conv2 = ConvSiLU(width, width // 2, 1), ConvSiLU(2 * width, width, 1)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.conv2(widening_pools(self.conv1(features)))
 
 
 class Neck(nn.Module):
@@ -98,7 +89,7 @@ class CSPNeXt(nn.Module):
             width = stem << stage
             self.body[f"stage{stage}"] = nn.Sequential(
                 ConvSiLU(width // 2, width, 3, 2),
-                *([Pooling(width)] if stage == 4 else []),
+                *([Pooling(width, "conv")] if stage == 4 else []),
                 CrossStage(width, width, blocks, in_backbone=True),
             )
         self.width = 4 * stem
