@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -36,6 +37,11 @@ def read_dataset(folder: StrPath, split: str) -> list[LabelledImage]:
     return _Folder(Path(folder), _SPLITS.get(split.casefold(), split.casefold())).read()
 
 
+def held_out_images(folder: StrPath) -> set[Path]:
+    """The images under `folder` that are in a `val` or `test` split. They need no labels."""
+    return {path for split in ("val", "test") for path in _Folder(Path(folder), split).members()}
+
+
 class _Folder:
     def __init__(self, root: Path, split: str) -> None:
         self._root, self._split = root, split
@@ -44,20 +50,22 @@ class _Folder:
             for path in sorted(visible_files(root))
             if not any(map(_OTHER_FOLDERS.fullmatch, self._folders(path)))
         ]
+        self._images = [path for path in self._files if path.suffix.lower() in IMAGE_SUFFIXES]
+
+    def members(self) -> list[Path]:
+        """The images that a folder, a list or a COCO file puts in this split."""
+        stems = set(self._listed_stems() or ())
+        stems.update(stem for path, coco in self._coco_files() for stem in read_coco(coco, path))
+        by_name = (p for p in self._images if p.stem in stems and not self._split_of(p))
+        return [*self._in_split(self._images), *by_name]
 
     def read(self) -> list[LabelledImage]:
-        images = [path for path in self._files if path.suffix.lower() in IMAGE_SUFFIXES]
+        images = self._images
         beside = {path.with_suffix("") for path in images}
         labels = [path for path in self._files if self._is_label_file(path, beside)]
-        listings = [
-            p for p in self._files if "imagesets" in self._folders(p) and p.suffix == ".txt"
-        ]
         if not labels:
-            return self._read_coco(images)
-        if listings:
-            lines = (read_text(p).splitlines() for p in listings if self._names_split(p.stem))
-            stems = list(dict.fromkeys(filter(None, (s.strip() for part in lines for s in part))))
-        else:
+            return self._read_coco()
+        if (stems := self._listed_stems()) is None:
             images, labels = self._in_split(images), self._in_split(labels)
             stems = sorted({path.stem for path in images + labels})
         image_of, label_of = _by_stem(images), _by_stem(labels)
@@ -71,6 +79,12 @@ class _Folder:
             found.append(LabelledImage.from_outlines(image, outlines))
         return found
 
+    def _listed_stems(self) -> list[str] | None:
+        lists = [p for p in self._files if "imagesets" in self._folders(p) and p.suffix == ".txt"]
+        lines = (read_text(p).splitlines() for p in lists if self._names_split(p.stem))
+        stems = dict.fromkeys(filter(None, (line.strip() for part in lines for line in part)))
+        return list(stems) if lists else None
+
     def _outlines(self, path: Path, image: Path) -> list[Outline]:
         if path.suffix.lower() == ".xml":
             return read_xml(path)
@@ -81,16 +95,20 @@ class _Folder:
         with open_scene(image) as scene:
             return read_yolo(path, (scene.width, scene.height), self._yolo_names)
 
-    def _read_coco(self, images: list[Path]) -> list[LabelledImage]:
+    def _coco_files(self) -> list[tuple[Path, Any]]:
         candidates = [path for path in self._files if path.suffix.lower() == ".json"]
         # HRSID also has one file for train and test together, and others for parts of its test.
-        named = [path for path in candidates if len(self._splits_in(path)) == 1]
-        if named:
+        if named := [path for path in candidates if len(self._splits_in(path)) == 1]:
             mine = [path for path in named if self._splits_in(path) == {self._split}]
         else:
             mine = candidates if self._split == "train" else []
-        files = [(path, content) for path in mine if is_coco(content := read_json(path))]
-        if not files and not (named or (candidates and self._split != "train")):
+        return [(path, content) for path in mine if is_coco(content := read_json(path))]
+
+    def _read_coco(self) -> list[LabelledImage]:
+        files, images = self._coco_files(), self._images
+        jsons = [path for path in self._files if path.suffix.lower() == ".json"]
+        is_elsewhere = any(self._split != "train" or len(self._splits_in(p)) == 1 for p in jsons)
+        if not files and not is_elsewhere:
             raise DatasetError(
                 f"{self._root} is not a dataset: it has no DOTA or YOLO text, XML, COCO JSON or "
                 "GeoJSON labels"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from odet_edge.datasets import held_out_images
 from odet_edge.errors import SceneError
 from odet_edge.files import StrPath
 from odet_edge.geometry import box_corners
@@ -16,7 +17,6 @@ from odet_edge.scenes import find_scenes, open_scene
 from odet_edge.scenes.resolution import working_scale
 from odet_edge.spec import ModelSpec
 
-_HELD_OUT = {"val", "valid", "validation", "test"}
 _FREE_WINDOW, _FEWEST_WINDOWS = 512, 8
 
 
@@ -76,16 +76,7 @@ def built_in_window() -> np.ndarray:
 
 def _training_scenes(path: Path) -> list[Path]:
     """The images under `path`. Given a dataset's root, those it is scored on are left out."""
-    scenes = find_scenes([path])
-    listed = {
-        stem
-        for split in _HELD_OUT
-        for listing in path.glob(f"ImageSets/Main/{split}.txt")
-        for stem in listing.read_text(encoding="utf-8-sig", errors="replace").split()
-    }
-    kept = [
-        scene
-        for scene in scenes
-        if scene.stem not in listed and not _HELD_OUT & set(scene.relative_to(path).parts)
-    ]
-    return kept or scenes
+    held_out = held_out_images(path) if path.is_dir() else set()
+    if scenes := [scene for scene in find_scenes([path]) if scene not in held_out]:
+        return scenes
+    raise SceneError(f"{path} has only val and test images: to use those, name their own folder")

@@ -23,6 +23,8 @@ from odet_export.published.zoo import ZOO
 from odet_export.sources import load_checkpoint
 from tests.support import HARBOUR, assert_refused, f1, invoke, local_server, run
 
+COCO_OF_B = {"images": [{"id": 1, "file_name": "b.png"}], "annotations": [], "categories": []}
+
 
 def export(*arguments):
     return invoke("onnx", *arguments, command=cli.main)
@@ -86,10 +88,24 @@ def test_a_layer_that_int8_ruins_is_left_in_float():
     assert kernels.count(onnx.TensorProto.INT8) >= 20
 
 
-def test_calibration_keeps_off_the_splits_that_are_scored():
-    for split, level in (("train", 10), ("val", 200)):
-        Path("d", split).mkdir(parents=True)
-        Image.fromarray(np.eye(64, dtype="u1") * level).save(f"d/{split}/a.png")
+@pytest.mark.parametrize(
+    ("training", "scored", "lists"),
+    [
+        ("train/a.png", "val/b.png", {}),
+        ("images/train2017/a.png", "images/val2017/b.png", {}),
+        ("Train/AllImages/a.png", "Test/AllImages/b.png", {}),
+        ("JPEGImages/a.png", "JPEGImages/b.png", {"ImageSets/Main/test.txt": "\ufeffb\r\n"}),
+        ("AllImages/a.png", "AllImages/b.png", {"ImageSets/val.txt": "b"}),
+        ("images/a.png", "images/b.png", {"annotations/test2017.json": json.dumps(COCO_OF_B)}),
+    ],
+)
+def test_calibration_leaves_out_the_images_that_are_scored(training, scored, lists):
+    for name in (training, scored, *lists):
+        Path("d", name).parent.mkdir(parents=True, exist_ok=True)
+    for name, level in ((training, 10), (scored, 200)):
+        Image.fromarray(np.eye(64, dtype="u1") * level).save(Path("d", name))
+    for name, text in lists.items():
+        Path("d", name).write_text(text, encoding="utf-8")
     windows = sample_windows(["d"], Checkpoint.load("starter").spec, 10)
     assert [window.max() for window in windows] == [10]
 
