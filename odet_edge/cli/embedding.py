@@ -1,6 +1,8 @@
 """`odet-edge serve` and `odet-edge freeze`."""
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -25,6 +27,11 @@ def serve(model: str | None, provider: str, threads: int | None) -> None:
     except OdetError as error:
         server.send(None, "error", message=str(error))
         raise
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # a megapixel would take fifty turns through the default pipe
+            fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20)
     # Not sys.stdin: Python aborts at exit if a thread is still reading that.
     server.serve(detector, os.fdopen(os.dup(0), "rb", buffering=1 << 20))
 

@@ -19,10 +19,10 @@ from odet_edge.options import Options
 from odet_edge.scenes import SceneSource
 
 PROTOCOL_VERSION = 1
-LARGEST_REQUEST = 256 << 20  # bytes in a line
+LARGEST_REQUEST = 256 << 20  # bytes in a line, or after one
 
 _SCENE_KEYS = ("path", "pixels", "file")
-_REQUEST_KEYS = {"id", "method", "options", "geojson", *_SCENE_KEYS}
+_REQUEST_KEYS = {"id", "method", "options", "geojson", "bytes", *_SCENE_KEYS}
 _DETECTION = (
     '{"box":[%.4f,%.4f,%.4f,%.4f,%r],"corners":[' + ",".join(["[%.2f,%.2f]"] * 4) + "],"
     '"score":%.6f,"label":%d,"class":%s}'
@@ -40,18 +40,19 @@ def options_of(request: dict[str, Any]) -> Options:
 
 
 @contextmanager
-def scene_of(request: dict[str, Any]) -> Iterator[SceneSource]:
+def scene_of(request: dict[str, Any], raw: bytes) -> Iterator[SceneSource]:
+    """`raw` is what followed the request's line, in place of base64 within it."""
     given = [key for key in _SCENE_KEYS if key in request]
     if len(given) != 1:
         raise OptionError("give exactly one of path, pixels and file")
     if given == ["path"]:
         yield request["path"]
     elif given == ["pixels"]:
-        yield _pixels(request["pixels"])
+        yield _pixels(request["pixels"], raw)
     else:
         with TemporaryDirectory() as folder:
             path = Path(folder, "scene")
-            path.write_bytes(_decoded(request["file"], "file"))
+            path.write_bytes(raw or _decoded(request["file"], "file"))
             yield path
 
 
@@ -69,18 +70,20 @@ def result_members(found: Detections, with_geojson: bool) -> str:
     return members
 
 
-def _pixels(image: Any) -> np.ndarray:
+def _pixels(image: Any, raw: bytes) -> np.ndarray:
     keys = "height", "width", "channels"
     shape: list[Any] = [image.get(key) for key in keys] if isinstance(image, dict) else [None]
     if not all(type(side) is int and side > 0 for side in shape) or shape[2] > 4:
         raise OptionError("pixels needs a width, a height, 1 to 4 channels and data")
-    data = _decoded(image.get("data"), "pixels.data")
+    data = raw or _decoded(image.get("data"), "pixels.data")
     if len(data) != (size := shape[0] * shape[1] * shape[2]):
         raise OptionError(f"pixels.data has {len(data):,} bytes, not {size:,}")
     return np.frombuffer(data, np.uint8).reshape(shape)
 
 
 def _decoded(text: Any, name: str) -> bytes:
+    if text in (None, True):
+        raise OptionError(f"{name} is empty")
     try:
         return pybase64.b64decode(text, validate=True)
     except (TypeError, ValueError):

@@ -25,6 +25,7 @@ from odet_edge.scenes import open_scene
 
 _MOST_WAITING_BYTES = 2 * LARGEST_REQUEST
 _PROGRESS_SECONDS = 0.1
+_TOO_LARGE = f"a request may have {LARGEST_REQUEST >> 20} MiB: send a path"
 
 RequestId = str | int
 
@@ -36,6 +37,7 @@ class _Cancelled(Exception):
 @dataclass
 class _Job:
     request: dict[str, Any]
+    raw: bytes
     size: int
     cancelled: Event = field(default_factory=Event)
 
@@ -102,7 +104,7 @@ class Server:
             if job.cancelled.is_set():
                 raise _Cancelled
             options = options_of(request)
-            with scene_of(request) as source, open_scene(source, options) as scene:
+            with scene_of(request, job.raw) as source, open_scene(source, options) as scene:
                 found = detector.run(scene, options, progress)
             return "result", result_members(found, request.get("geojson") is True)
         except _Cancelled:
@@ -120,26 +122,28 @@ class Server:
                 if len(line) > LARGEST_REQUEST:
                     while line and not line.endswith(b"\n"):
                         line = requests.readline(1 << 20)
-                    limit = f"a request may have {LARGEST_REQUEST >> 20} MiB: send a path"
-                    self.send(None, "error", message=limit)
+                    self.send(None, "error", message=_TOO_LARGE)
                 elif not line.isspace():
-                    self._accept(line)
+                    self._accept(line, requests)
                 del line
         finally:
             self._queue.put(None)
 
-    def _accept(self, line: bytes) -> None:
+    def _accept(self, line: bytes, requests: BinaryIO) -> None:
         try:
             request = json.loads(line)
         except (ValueError, RecursionError) as error:
             return self.send(None, "error", message=f"the request is not JSON: {one_line(error)}")
-        if not isinstance(request, dict) or type(request.get("id")) not in (str, int):
+        request = request if isinstance(request, dict) else {}
+        # Read before any refusal, or the bytes would be taken for requests.
+        raw, refusal = _read_raw(request.get("bytes", 0), requests)
+        if type(request.get("id")) not in (str, int):
             return self.send(None, "error", message="a request needs an id: a string or an integer")
         with self._bookkeeping:
-            refusal = self._dispatch(request, len(line))
+            refusal = refusal or self._dispatch(request, raw, len(line) + len(raw))
         return self.send(request["id"], "error", message=refusal) if refusal else None
 
-    def _dispatch(self, request: dict[str, Any], size: int) -> str | None:
+    def _dispatch(self, request: dict[str, Any], raw: bytes, size: int) -> str | None:
         """Act on a request, or say why not."""
         job = self._jobs.get(request["id"])
         if request.get("method") == "cancel":
@@ -152,9 +156,21 @@ class Server:
         elif size + sum(other.size for other in self._jobs.values()) > _MOST_WAITING_BYTES:
             return f"{_MOST_WAITING_BYTES >> 20} MiB of requests are waiting: try again later"
         else:
-            self._jobs[request["id"]] = job = _Job(request, max(size, 1 << 16))
+            self._jobs[request["id"]] = job = _Job(request, raw, max(size, 1 << 16))
             self._queue.put(job)
         return None
+
+
+def _read_raw(count: Any, requests: BinaryIO) -> tuple[bytes, str | None]:
+    """The bytes that follow a request's line, or why they are refused."""
+    if type(count) is not int or count < 0:
+        return b"", "bytes must be the number of bytes that follow the line"
+    if count > LARGEST_REQUEST:
+        while count and (skipped := len(requests.read(min(count, 1 << 20)))):
+            count -= skipped
+        return b"", _TOO_LARGE
+    raw = requests.read(count)
+    return raw, None if len(raw) == count else f"the input ended within the {count:,} bytes"
 
 
 def _members(**members: Any) -> str:

@@ -86,6 +86,19 @@ def test_every_way_to_send_a_scene_gives_pythons_boxes(helper, detector, harbour
         assert ("geojson" in reply) == (key != "pixels")
 
 
+def test_raw_bytes_may_follow_the_line(helper, harbour):
+    expected = helper.detect(path=str(HARBOUR))
+    shape = {"width": harbour.shape[1], "height": harbour.shape[0], "channels": 1}
+    for scene, raw in (
+        ({"file": True}, HARBOUR.read_bytes()),
+        ({"pixels": shape}, harbour.tobytes()),
+    ):
+        for method in ("dance", "detect"):  # a refusal must take the bytes too
+            request = {"id": 1, "method": method, "bytes": len(raw), **scene}
+            helper.send(json.dumps(request).encode() + b"\n" + raw)
+            assert (helper.outcome() == expected) == (method == "detect")
+
+
 @pytest.mark.parametrize(
     ("request_", "cause"),
     [
@@ -98,6 +111,7 @@ def test_every_way_to_send_a_scene_gives_pythons_boxes(helper, detector, harbour
         ({"id": 1, "method": "detect", "path": "missing.tif"}, "does not exist"),
         ({"id": 1, "method": "detect", "path": 7}, "not a int"),
         ({"id": 1, "method": "detect", "file": "%%"}, "base64"),
+        ({"id": 1, "method": "detect", "file": True, "bytes": -1}, "number of bytes"),
         ({"id": 1, "method": "detect", "path": "a", "options": {"scor": 1}}, "'scor'"),
         (
             {"id": 1, "method": "detect", "pixels": as_pixels(np.ones((2, 2), "u2"))},
@@ -113,8 +127,9 @@ def test_errors_leave_it_running(helper, request_, cause):
     assert helper.detect(path=str(HARBOUR))["event"] == "result"
 
 
-def test_a_request_past_the_limit_is_refused(helper):
-    helper.send(b"x" * (257 << 20))
+@pytest.mark.parametrize("line", [b"", b'{"id": 1, "bytes": %d}\n' % (257 << 20)])
+def test_a_request_past_the_limit_is_refused(helper, line):
+    helper.send(line + b"x" * (257 << 20))
     assert "256 MiB" in helper.outcome()["message"]
     assert helper.detect(path=str(HARBOUR))["event"] == "result"
 

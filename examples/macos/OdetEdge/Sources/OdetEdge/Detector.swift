@@ -51,9 +51,9 @@ public actor Detector {
         if let ending { throw ending }
         lastID += 1
         let id = lastID
-        let line = try Request(id: id, scene: scene, options: options, geojson: geojson).line()
-        let cancellation = try Request(cancelling: id).line()
-        helper.send(line)
+        let request = try Request(id: id, scene: scene, options: options, geojson: geojson).encoded()
+        let cancellation = try Request(cancelling: id).encoded()
+        helper.send(request)
         return try await withTaskCancellationHandler {
             try await withCheckedThrowingContinuation {
                 waiters[id] = Waiter(progress: progress, continuation: $0)

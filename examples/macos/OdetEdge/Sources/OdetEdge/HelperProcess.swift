@@ -66,8 +66,10 @@ final class HelperProcess: @unchecked Sendable {
     }
 
     /// A failed write means that the helper has died, which `output` reports.
-    func send(_ line: Data) {
-        writing.async { [input] in try? input.fileHandleForWriting.write(contentsOf: line) }
+    func send(_ parts: [Data]) {
+        writing.async { [input] in
+            for part in parts { try? input.fileHandleForWriting.write(contentsOf: part) }
+        }
     }
 
     func stop() {

@@ -2,19 +2,22 @@ import Foundation
 
 struct Request: Encodable {
     struct Pixels: Encodable {
-        let data: Data
         let width, height, channels: Int
     }
 
-    static let largestLine = 256 << 20
+    private enum CodingKeys: CodingKey { case id, method, path, file, pixels, options, geojson, bytes }
+
+    static let mostBytes = 256 << 20
 
     let id: Int
     var method = "cancel"
     var path: String?
-    var file: Data?
+    var file: Bool?
     var pixels: Pixels?
     var options: DetectOptions?
     var geojson: Bool?
+    var bytes: Int?
+    private var raw = Data()
 
     init(cancelling id: Int) {
         self.id = id
@@ -24,21 +27,19 @@ struct Request: Encodable {
         (self.id, method, self.options, self.geojson) = (id, "detect", options, geojson)
         switch scene {
         case .path(let url): path = url.path
-        case .file(let data): file = data
+        case .file(let data): (file, raw) = (true, data)
         case .pixels(let data, let width, let height, let channels):
-            pixels = Pixels(data: data, width: width, height: height, channels: channels)
+            (pixels, raw) = (Pixels(width: width, height: height, channels: channels), data)
         }
+        bytes = raw.count
     }
 
-    func line() throws -> Data {
-        let encoder = JSONEncoder()
-        encoder.outputFormatting = .withoutEscapingSlashes
-        let line = try encoder.encode(self) + [UInt8(ascii: "\n")]
-        // The helper cannot tell whose request a longer line was, so it is refused here.
-        guard line.count <= Self.largestLine else {
+    /// The JSON line, and the scene's bytes after it.
+    func encoded() throws -> [Data] {
+        guard raw.count <= Self.mostBytes else {
             throw OdetEdgeError.refused("A request may have 256 MiB: send a path.")
         }
-        return line
+        return [try JSONEncoder().encode(self) + [UInt8(ascii: "\n")], raw]
     }
 }
 
