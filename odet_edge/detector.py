@@ -1,6 +1,7 @@
 """The Python interface."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,7 @@ from odet_edge.inference.model_file import ModelFile, locate
 from odet_edge.inference.onnx_network import OnnxNetwork, open_network
 from odet_edge.inference.pipeline import Pipeline, Progress
 from odet_edge.inference.providers import usable_cores
+from odet_edge.inference.side_by_side import side_by_side
 from odet_edge.options import Options
 from odet_edge.scenes import Scene, SceneSource, open_scene
 from odet_edge.spec import ModelSpec
@@ -84,10 +86,27 @@ class Detector:
             save_preview(found, preview)
         return found
 
-    def run(self, scene: Scene, options: Options, progress: Progress | None = None) -> Detections:
+    def detect_many(
+        self, scenes: Iterable[SceneSource], score: float | None = None, **settings: Any
+    ) -> Iterator[Detections]:
+        """`detect` on each scene, in order. Small files share the cores, which is faster."""
+        options = Options(score, **settings)
+
+        def search(source: SceneSource, progress: Progress | None, alone: bool) -> Detections:
+            with open_scene(source, options) as scene:
+                return self.run(scene, options, progress, alone)
+
+        if isinstance(scenes, str):
+            raise OptionError("detect_many takes a list of scenes, not one path")
+        with closing(side_by_side(search, scenes, self._network.concurrency)) as pending:
+            yield from (result(None) for _, result in pending)
+
+    def run(
+        self, scene: Scene, options: Options, progress: Progress | None = None, alone: bool = True
+    ) -> Detections:
         """`detect`, on a scene that is already open."""
         record = self.record(options)
-        found = Pipeline(self._network, self.spec, options).run(scene, progress)
+        found = Pipeline(self._network, self.spec, options).run(scene, progress, alone)
         return replace(found, record=record)
 
     def record(self, options: Options) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from odet_edge.cli.shared import model_option, provider_option, threads_option
 from odet_edge.detections import Detections
 from odet_edge.detector import Detector
 from odet_edge.errors import OdetError, OptionError, OutputError
+from odet_edge.inference.pipeline import Progress
+from odet_edge.inference.side_by_side import Pending, side_by_side
 from odet_edge.options import STRETCHES, Options
 from odet_edge.scenes import find_scenes, open_scene
 from odet_edge.scenes.area import read_polygons
@@ -66,25 +69,26 @@ def detect(
     if resume and destinations.folder is None:
         raise OptionError("--resume needs a folder for -o, where each scene has its own file")
 
+    def search(path: Path, progress: Progress | None, alone: bool) -> Detections:
+        with open_scene(path, options) as scene:
+            destinations.check(scene.info)
+            return detector.run(scene, options, progress, alone)
+
+    wanted = [path for path in paths if not (resume and destinations.is_finished(path, record))]
+    skipped, threads = len(paths) - len(wanted), min(len(wanted), detector.network.concurrency)
     totals: Counter[str] = Counter()
-    failed = skipped = 0
-    for path in tqdm(paths, unit="scene", leave=False, disable=None if len(paths) > 1 else True):
-        if resume and destinations.is_finished(path, record):
-            skipped += 1
-            continue
-        try:
-            found = _detect_one(detector, path, options, destinations)
-            written = destinations.add(path, found)
-        except OutputError:
-            raise  # the next scene would meet the same full disk
-        except OdetError as error:
-            say(f"error: {error}")
-            failed += 1
-            continue
-        if found.scene.georeference is None:
-            say(f"{path} has no place on Earth, so its boxes are in pixel coordinates")
-        say(f"{path}: {_describe(found.counts())}{f' -> {written}' if written else ''}")
-        totals.update(found.counts())
+    failed, hidden = 0, None if len(paths) > 1 else True
+    with closing(side_by_side(search, wanted, threads or 1)) as pending:
+        for path, result in tqdm(
+            pending, total=len(wanted), unit="scene", leave=False, disable=hidden
+        ):
+            try:
+                totals.update(_deliver(path, _with_window_bar(result), destinations))
+            except OutputError:
+                raise  # the next scene would meet the same full disk
+            except OdetError as error:
+                say(f"error: {error}")
+                failed += 1
 
     if written := destinations.finish():
         say(f"wrote {written}")
@@ -99,20 +103,22 @@ def detect(
         raise SystemExit(1)
 
 
-def _detect_one(
-    detector: Detector, path: Path, options: Options, destinations: Destinations
-) -> Detections:
-    with (
-        open_scene(path, options) as scene,
-        tqdm(unit="window", leave=False, disable=None, delay=0.2) as bar,
-    ):
-        destinations.check(scene.info)
+def _with_window_bar(result: Pending) -> Detections:
+    with tqdm(unit="window", leave=False, disable=None, delay=0.2) as bar:
 
         def advance(done: int, total: int) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
-        return detector.run(scene, options, advance)
+        return result(advance)
+
+
+def _deliver(path: Path, found: Detections, destinations: Destinations) -> dict[str, int]:
+    written, counts = destinations.add(path, found), found.counts()
+    if found.scene.georeference is None:
+        say(f"{path} has no place on Earth, so its boxes are in pixel coordinates")
+    say(f"{path}: {_describe(counts)}{f' -> {written}' if written else ''}")
+    return counts
 
 
 def _describe(counts: Mapping[str, int]) -> str:

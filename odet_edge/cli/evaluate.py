@@ -71,8 +71,9 @@ def evaluate(
         detector = Detector(model, provider, threads)
         class_names, source = list(detector.spec.classes), detector.network.model.path.name
         _require_shared_class(class_names, images)
-        progress = tqdm(images, unit="image", leave=False, disable=None)
-        results = [(detector.detect(image.path, score), image) for image in progress]
+        each = detector.detect_many([image.path for image in images], score)
+        progress = tqdm(each, total=len(images), unit="image", leave=False, disable=None)
+        results = list(zip(progress, images, strict=True))
 
     described = {"detections": source, "dataset": dataset.resolve().name, "split": split}
     summary = described | {"least_score": score} | summarize(class_names, results)

@@ -54,7 +54,10 @@ class Pipeline:
             "overlap": self.tiling.overlap,
         }
 
-    def run(self, native: Scene, progress: Progress | None = None) -> Detections:
+    def run(
+        self, native: Scene, progress: Progress | None = None, alone: bool = True
+    ) -> Detections:
+        """A scene that is not `alone` shares the cores with others."""
         scene = native.scaled(*working_scale(native, self.spec, self.options))
         tiling = self.tiling
         if scene.width * scene.height > MOST_WINDOWS * (tiling.size - tiling.overlap) ** 2:
@@ -65,7 +68,7 @@ class Pipeline:
             log.warning("%s lies outside the aoi", scene.name)
 
         views = []
-        for done, view in enumerate(self._search_all(scene, tiles), 1):
+        for done, view in enumerate(self._search_all(scene, tiles, alone), 1):
             if view is not None:
                 views.append(view)
             if progress:
@@ -79,11 +82,11 @@ class Pipeline:
         return Detections(boxes, found.scores, found.labels, self.spec.classes, info)
 
     def _search_all(
-        self, scene: Scene, tiles: Sequence[Tile]
+        self, scene: Scene, tiles: Sequence[Tile], alone: bool
     ) -> Iterator[tuple[Tile, Candidates] | None]:
         """A result for each tile in order. This thread reads ahead while others run the network."""
         if len(tiles) == 1:
-            yield self._search(tiles[0], scene.read(tiles[0].window), alone=True)
+            yield self._search(tiles[0], scene.read(tiles[0].window), alone)
             return
         pending: deque[Future[tuple[Tile, Candidates] | None]] = deque()
         pool = ThreadPoolExecutor(self.network.concurrency)

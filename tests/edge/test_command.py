@@ -10,8 +10,9 @@ import onnx
 import pytest
 from PIL import Image
 
+from odet_edge import OdetError
 from odet_edge.inference.model_file import locate
-from tests.support import BIN, HARBOUR, assert_refused, invoke, write_raster
+from tests.support import BIN, HARBOUR, assert_refused, assert_same, invoke, write_raster
 
 
 def features(path):
@@ -206,3 +207,26 @@ def test_ctrl_c_stops_a_long_scene_and_leaves_no_file(harbour):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=20)[1] == "interrupted\n"
     assert (process.returncode, listing()) == (130, ["a.tif"])
+
+
+def test_many_scenes_give_what_each_gives_alone(detector, harbour):
+    """Small files run side by side, and an array or a large file between them takes its turn."""
+    scenes = []
+    for number in range(12):
+        scenes.append(f"{number:02}.png")
+        Image.fromarray(np.roll(harbour, 40 * number, axis=1)).save(scenes[-1])
+    scenes[5] = write_raster("05.tif", np.tile(harbour, (4, 3)))
+    expected = [detector.detect(scene) for scene in (*scenes, harbour)]
+    for alone, together in zip(expected, detector.detect_many([*scenes, harbour]), strict=True):
+        assert_same(alone, together)
+
+    Path("03.png").write_text("junk")
+    results = detector.detect_many(scenes)
+    assert [next(results).scene.name for _ in range(3)] == scenes[:3]
+    with pytest.raises(OdetError, match=r"03\.png"):
+        next(results)
+    assert_refused(invoke("detect", *scenes, "-o", "all.json"), "03.png")
+    written = json.loads(Path("all.json").read_text())["results"]
+    assert [(r["image_name"], r["num_pred"]) for r in written] == [
+        (found.scene.name, len(found)) for found in expected[:3] + expected[4:12]
+    ]
