@@ -1,5 +1,7 @@
 """The `odet-export` command. Torch is imported only once a command needs it."""
 
+import logging
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +18,9 @@ from odet_edge.scenes import find_scenes
 @click.version_option(__version__, prog_name="odet-export")
 def main() -> None:
     """Train rotated-object detectors, and export them for odet-edge."""
-    if not all(map(find_spec, ("torch", "onnx", "onnxsim", "cv2", "pydantic"))):
+    if not all(
+        map(find_spec, ("torch", "onnx", "onnxsim", "cv2", "pydantic", "timm", "matplotlib"))
+    ):
         raise OptionError('odet-export needs its extra: pip install "odet-edge[export]"')
 
 
@@ -25,15 +29,27 @@ def main() -> None:
 @click.option("--data", required=True, metavar="DIR", help="The dataset, or the recipe's datasets.")
 @click.option("-o", "--output", required=True, metavar="RUN", help="The run's folder.")
 @click.option("--minutes", type=float, metavar="N", help="Fit the whole schedule into this time.")
-def train(recipe: str, data: str, output: str, minutes: float | None) -> None:
+@click.option("--init", metavar="RUN|CHECKPOINT|hf://SLUG", help="Fine-tune this model.")
+@click.option("--device", type=click.Choice(["auto", "cuda", "mps", "cpu"]), default="auto")
+def train(
+    recipe: str, data: str, output: str, minutes: float | None, init: str | None, device: str
+) -> None:
     """Train from a built-in RECIPE or a JSON file. Run it again to resume."""
+    if minutes is not None and not 0 < minutes < 1e6:
+        raise OptionError(f"--minutes must be above 0 and below a million, not {minutes}")
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # for the operators that MPS lacks
+
+    from odet_export.training.processes import this_process
     from odet_export.training.recipe import load_recipe
     from odet_export.training.run import Run
 
-    if minutes is not None and not 0 < minutes < 1e6:
-        raise OptionError(f"--minutes must be above 0 and below a million, not {minutes}")
-    checkpoint = Run(load_recipe(recipe), data, output, minutes).train()
-    say(f"{output}: {checkpoint.spec.origin}; `odet-export onnx` exports it")
+    plan = load_recipe(recipe).model_copy(update={"init": init} if init else {})
+    with this_process(device) as process:
+        if not process.leads:
+            logging.disable(logging.WARNING)
+        checkpoint = Run(plan, data, output, minutes, process).train()
+    if process.leads:
+        say(f"{output}: {checkpoint.spec.origin}; `odet-export onnx` exports it")
 
 
 @main.command()

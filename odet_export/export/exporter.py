@@ -20,6 +20,7 @@ from odet_edge.inference.onnx_network import OnnxNetwork
 from odet_edge.inference.providers import usable_cores
 from odet_edge.spec import ModelSpec
 from odet_export.checkpoint import Checkpoint
+from odet_export.export.background import without_background
 from odet_export.export.check import Agreement, Check
 from odet_export.export.graph import trace_detector
 from odet_export.export.half import to_half
@@ -82,6 +83,11 @@ def export_onnx(
                 graph, agreement = _quantize_sparing(quantizer, check, load)
             else:
                 graph = quantizer.quantize()
+    if check and agreement and (lean := without_background(graph, windows[kept_back:], spec, load)):
+        if (its_agreement := check(load(lean))).holds:
+            graph, agreement = lean, its_agreement
+        else:
+            log.info("that costs too much agreement, so every proposal is kept")
 
     network = load(graph)
     if check and agreement is None:

@@ -6,10 +6,12 @@ In the published families, attributes are named as their checkpoints' keys are.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from odet_export.models.base import DetectorModule, Targets, Trainable
+from odet_export.models.base import DetectorModule
 from odet_export.models.edge import EDGE_SIZES, Edge
 from odet_export.models.faster_rcnn import RotatedFasterRCNN
 from odet_export.models.fcos import RotatedFCOS
+from odet_export.models.losses.matching import Targets
+from odet_export.models.losses.objective import Objective
 from odet_export.models.oriented_rcnn import OrientedRCNN
 from odet_export.models.retinanet import RotatedRetinaNet
 from odet_export.models.rtmdet import RotatedRTMDet
@@ -32,9 +34,9 @@ __all__ = [
     "PUBLISHED_FAMILIES",
     "DetectorModule",
     "Edge",
+    "Objective",
     "Settings",
     "Targets",
-    "Trainable",
     "build_model",
 ]
 

@@ -1,17 +1,12 @@
 """What every family offers to export and to training."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 from torch import Tensor, nn
 
-
-class Targets(NamedTuple):
-    """All the objects of a batch, as parallel tensors."""
-
-    boxes: Tensor
-    labels: Tensor
-    images: Tensor  # the index of each object's image in the batch
+from odet_export.models.losses.matching import Targets
+from odet_export.models.losses.objective import Objective
 
 
 class DetectorModule(nn.Module, ABC):
@@ -21,12 +16,14 @@ class DetectorModule(nn.Module, ABC):
     def forward(self, pixels: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From one uint8 `[1, H, W, 3]` window: le90 boxes, scores and labels, before NMS."""
 
-
-class Trainable(DetectorModule):
     @abstractmethod
-    def losses(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
+    def losses(self, pixels: Tensor, targets: Targets, objective: Objective) -> dict[str, Tensor]:
         """The weighted loss terms of a uint8 `[B, H, W, 3]` batch."""
 
+    def class_rows(self, classes: Sequence[str]) -> list[Hashable]:
+        """A name for each row of a layer that scores classes, so that rows can be carried over."""
+        return list(classes)
+
     @abstractmethod
-    def output_layers(self) -> list[nn.Module]:
-        """The last layers of the heads, which the optimiser treats apart from the hidden ones."""
+    def class_layers(self) -> list[nn.Module]:
+        """The layers whose rows `class_rows` names."""

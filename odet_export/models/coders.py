@@ -1,14 +1,17 @@
 """How the published families write a box: as distances from a point, or changes to another box."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import pi, radians, sqrt
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from odet_edge.geometry import box_envelopes
+from odet_export.models.losses.objective import Objective
 from odet_export.models.pyramid import Pyramid
 from odet_export.models.settings import Settings
 
@@ -39,6 +42,15 @@ class DeltaCoder:
         unit = 1 if settings.roi_norm_factor is None else settings.roi_norm_factor * pi
         return cls(settings.target_means, settings.target_stds, unit, shift_turns, size_limit)
 
+    def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
+        centre, size, angle = references.split([2, 2, 1], dim=-1)
+        shift = boxes[:, :2] - centre
+        if self.shift_turns:
+            shift = torch.cat(turned(shift[:, :1], shift[:, 1:], -angle), dim=-1)
+        growth = (boxes[:, 2:4].clamp(min=0.1) / size).log()
+        deltas = torch.cat([shift / size, growth, (boxes[:, 4:] - angle) / self.angle_unit], -1)
+        return (deltas - deltas.new_tensor(self.means)) / deltas.new_tensor(self.stds)
+
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         stds, means = deltas.new_tensor(self.stds), deltas.new_tensor(self.means)
         shift, growth, turn = (deltas * stds + means).split([2, 2, 1], dim=-1)
@@ -49,6 +61,14 @@ class DeltaCoder:
         if self.size_limit is not None:
             growth = growth.clamp(-self.size_limit, self.size_limit)
         return torch.cat([centre + shift, size * growth.exp(), angle + turn * self.angle_unit], -1)
+
+    def losses(
+        self, deltas: Tensor, references: Tensor, truth: Tensor, objective: Objective
+    ) -> Tensor:
+        errors = deltas - self.encode(facing(truth, references[:, 4]), references)
+        # The limit keeps one wild prediction from overflowing.
+        boxes = replace(self, size_limit=self.size_limit or 6).decode(deltas, references)
+        return objective.box_loss(boxes, truth, errors)
 
 
 class Anchors:
@@ -81,13 +101,26 @@ class Anchors:
         # Levels past the end of the list take its last scale.
         level = pyramid.levels(indices).clamp(max=len(self._level_scales) - 1)
         side = stride * centre.new_tensor(self._level_scales)[level].unsqueeze(-1)
-        return torch.cat([centre, shapes[:, :2] * side, shapes[:, 2:]], dim=-1)
+        return torch.cat([centre, shapes[..., :2] * side, shapes[..., 2:]], dim=-1)
 
 
 def without_slivers(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The anchor families drop le90 boxes that are under a pixel wide."""
     rows = (boxes[:, 3] >= 1).nonzero()[:, 0]
     return boxes[rows], scores[rows], labels[rows]
+
+
+def facing(boxes: Tensor, angles: Tensor | float) -> Tensor:
+    """The same rectangles, each written with the angle that is nearest to one of `angles`."""
+    quarters = ((boxes[:, 4] - angles) / (pi / 2)).round()[:, None]
+    sides = torch.where(quarters % 2 == 0, boxes[:, 2:4], boxes[:, 2:4].flip(1))
+    return torch.cat([boxes[:, :2], sides, boxes[:, 4:] - quarters * pi / 2], dim=1)
+
+
+def upright(boxes: Tensor) -> Tensor:
+    """Each box's envelope, as a box."""
+    low, high = box_envelopes(boxes).split(2, dim=1)
+    return F.pad(torch.cat([(low + high) / 2, high - low], dim=1), (0, 1))
 
 
 def turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

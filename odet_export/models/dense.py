@@ -1,39 +1,22 @@
 """The one-stage detector: score every point, and decode boxes only where the score is enough."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from odet_edge.geometry import normalize_le90
 from odet_export.models.base import DetectorModule
-from odet_export.models.pyramid import Pyramid, flatten_levels
-
-
-class Predictions(NamedTuple):
-    """A row for each point, or each anchor, of the pyramid."""
-
-    logits: Tensor  # [B, rows, classes]
-    codes: Tensor  # [B, rows, ...], in the family's own encoding
-    pyramid: Pyramid
-
-    @classmethod
-    def from_maps(
-        cls,
-        outputs: Sequence[tuple[Tensor, ...]],
-        class_count: int,
-        code_size: int,
-        strides: Sequence[int],
-        pixels: Tensor,
-    ) -> "Predictions":
-        """From a published head's logit and code maps at each level."""
-        logits, codes = zip(*outputs, strict=True)
-        pyramid = Pyramid(logits, strides).with_measured_strides(pixels)
-        return cls(flatten_levels(logits, class_count), flatten_levels(codes, code_size), pyramid)
+from odet_export.models.coders import DeltaCoder, facing
+from odet_export.models.losses.matching import Matches, Targets
+from odet_export.models.losses.objective import Objective, full_precision
+from odet_export.models.losses.task_aligned import match_aligned
+from odet_export.models.pyramid import Predictions, Pyramid
 
 
 class DenseDetector(DetectorModule):
+    box_weight = 2.5
+
     @abstractmethod
     def predict(self, pixels: Tensor) -> Predictions:
         """Run the convolutions."""
@@ -52,3 +35,29 @@ class DenseDetector(DetectorModule):
         rows = (scores >= score_threshold).nonzero()[:, 0]
         boxes = normalize_le90(self.decode(codes[rows], rows, pyramid))
         return boxes, scores[rows], logits[rows].argmax(dim=1)
+
+    def losses(self, pixels: Tensor, targets: Targets, objective: Objective) -> dict[str, Tensor]:
+        predicted = self.predict(pixels).in_float32()
+        with full_precision(pixels):
+            found, losses = self.score_losses(predicted, targets, objective)
+            each = self.box_losses(
+                found.gather(predicted.codes), found, predicted.pyramid, objective
+            )
+            return losses | {"box": self.box_weight * found.weighted_mean(each, len(pixels))}
+
+    def score_losses(
+        self, predicted: Predictions, targets: Targets, objective: Objective
+    ) -> tuple[Matches, dict[str, Tensor]]:
+        """Match objects to rows, and teach those rows to score their match's quality."""
+        logits, found = predicted.logits, match_aligned(predicted, self.decode, targets)
+        wanted = found.wanted_scores(logits, found.quality)
+        total = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+        return found, {"class": total / found.quality.sum().clamp(min=len(logits))}
+
+    def box_losses(
+        self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective
+    ) -> Tensor:
+        """Distances to the sides only mean something at an angle, so errors are of the boxes."""
+        boxes, truth = self.decode(codes, found.rows, pyramid), found.targets.boxes
+        errors = DeltaCoder(shift_turns=True).encode(boxes, facing(truth, boxes[:, 4].detach()))
+        return objective.box_loss(boxes, truth, errors)

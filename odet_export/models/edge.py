@@ -4,24 +4,20 @@ Nothing pools or normalises over the window, so away from a window's edges the o
 depend on where the scene was cut.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from math import log
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from odet_export.models.base import Targets, Trainable
-from odet_export.models.dense import DenseDetector, Predictions
+from odet_export.models.dense import DenseDetector
 from odet_export.models.edge_coder import CODE_SIZE, decode, encode
-from odet_export.models.probiou import probiou
-from odet_export.models.pyramid import Pyramid, flatten_levels
-from odet_export.models.task_aligned import assign
+from odet_export.models.layers import RARE, as_output
+from odet_export.models.losses.matching import Matches
+from odet_export.models.losses.objective import Objective, full_precision
+from odet_export.models.pyramid import Predictions, Pyramid, flatten_levels
 
 STRIDES = (8, 16, 32)
-_PRIOR_SCORE = 0.005
-_BOX_WEIGHT, _CODE_WEIGHT = 2.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,10 @@ class EdgeTrunk(nn.Module):
         self.laterals = nn.ModuleList(conv_relu(width, size.pyramid, 1) for width in size.widths)
         self.blends = nn.ModuleList(conv_relu(size.pyramid, size.pyramid) for _ in STRIDES)
         self.towers = nn.ModuleList(conv_relu(size.pyramid, size.pyramid) for _ in STRIDES)
-        self.outputs = nn.ModuleList(_output_layer(size.pyramid, class_count) for _ in STRIDES)
+        start = [RARE] * class_count + [0] * CODE_SIZE
+        self.outputs = nn.ModuleList(
+            as_output(nn.Conv2d(size.pyramid, len(start), 1), start) for _ in STRIDES
+        )
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         # 128 is also a uint8 zero point, so the INT8 graph can read the pixels as they are.
@@ -92,19 +91,11 @@ class EdgeTrunk(nn.Module):
         return maps
 
     def _predict(self, index: int, features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):  # 8 bits would blur the boxes
+        with full_precision(features):
             return self.outputs[index](features.float())
 
 
-def _output_layer(width: int, class_count: int) -> nn.Conv2d:
-    layer = nn.Conv2d(width, class_count + CODE_SIZE, 1)
-    nn.init.normal_(layer.weight, std=0.01)
-    prior = log(_PRIOR_SCORE / (1 - _PRIOR_SCORE))
-    layer.bias = nn.Parameter(torch.tensor([prior] * class_count + [0.0] * CODE_SIZE))
-    return layer
-
-
-class Edge(DenseDetector, Trainable):
+class Edge(DenseDetector):
     def __init__(self, size: EdgeSize, class_count: int) -> None:
         super().__init__()
         self.class_count = class_count
@@ -119,38 +110,15 @@ class Edge(DenseDetector, Trainable):
     def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
         return decode(codes, pyramid.points(rows))
 
-    def losses(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
-        logits, codes, _ = predictions = self.predict(pixels)
-        with torch.autocast(pixels.device.type, enabled=False):
-            found = assign(predictions, decode, targets)
-            boxes, labels, images = (column[found.objects] for column in targets)
-            wanted = torch.zeros_like(logits)
-            wanted[images, found.indices, labels] = found.quality
-            total = found.quality.sum().clamp(min=len(pixels))
+    def box_losses(
+        self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective
+    ) -> Tensor:
+        points, truth = pyramid.points(found.rows), found.targets.boxes
+        errors = codes - encode(truth, points)
+        return objective.box_loss(decode(codes, points), truth, errors, angle_from=3)
 
-            matched = codes[images, found.indices]
-            box_loss = 1 - probiou(decode(matched, found.points), boxes)
-            # ProbIoU cannot see the angle of a square, nor pull in a box that is far off.
-            code_loss = F.smooth_l1_loss(
-                matched, encode(boxes, found.points), reduction="none", beta=0.2
-            ).sum(dim=1)
-            class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
-            return {
-                "class": class_loss / total,
-                "box": _BOX_WEIGHT * (box_loss * found.quality).sum() / total,
-                "code": _CODE_WEIGHT * (code_loss * found.quality).sum() / total,
-            }
+    def class_rows(self, classes: Sequence[str]) -> list[Hashable]:
+        return [*classes, *range(CODE_SIZE)]
 
-    def inherit(self, weights: Mapping[str, Tensor], labels: Sequence[int | None]) -> None:
-        """Take a trained model's weights. `labels` are our classes' there, or None if new."""
-        state = self.state_dict()
-        for key, trained in weights.items():
-            if key.startswith("network.outputs."):
-                rows = [
-                    state[key][i] if old is None else trained[old] for i, old in enumerate(labels)
-                ]
-                trained = torch.cat([torch.stack(rows), trained[-CODE_SIZE:]])
-            state[key].copy_(trained)
-
-    def output_layers(self) -> list[nn.Module]:
+    def class_layers(self) -> list[nn.Module]:
         return list(self.network.outputs)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torchvision.ops import roi_align
 
 from odet_edge.geometry import box_envelopes
-from odet_export.models.coders import DeltaCoder
+from odet_export.models.coders import DeltaCoder, upright
 from odet_export.models.settings import Settings
 from odet_export.models.two_stage import POOLED_SIDE, TwoStageDetector
 
@@ -19,6 +19,12 @@ class RotatedFasterRCNN(TwoStageDetector):
     def __init__(self, settings: Settings, class_count: int) -> None:
         coder = DeltaCoder.from_settings(settings, shift_turns=False, size_limit=log(62.5))
         super().__init__(settings, class_count, code_size=4, coder=coder)
+
+    def as_regions(self, boxes: Tensor) -> Tensor:
+        return upright(boxes)
+
+    def encode_proposals(self, boxes: Tensor, anchors: Tensor) -> Tensor:
+        return _PROPOSAL_CODER.encode(upright(boxes), anchors)[:, :4]
 
     def decode_proposals(
         self, codes: Tensor, anchors: Tensor, size: Tensor

@@ -4,19 +4,23 @@ from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from odet_export.models.backbones.resnet_fpn import WIDTH, ResNetFPN
+from odet_export.models.backbones.timm_fpn import TimmFPN
 from odet_export.models.coders import decode_distances
-from odet_export.models.dense import DenseDetector, Predictions
-from odet_export.models.layers import Normalize, Scale, joint_conv
-from odet_export.models.pyramid import Pyramid
+from odet_export.models.dense import DenseDetector
+from odet_export.models.layers import RARE, Normalize, Scale, as_output, joint_conv
+from odet_export.models.losses.centre_sampling import match_centres
+from odet_export.models.losses.matching import Matches, Targets
+from odet_export.models.losses.objective import Objective, focal_loss
+from odet_export.models.pyramid import Predictions, Pyramid
 from odet_export.models.settings import Settings
 
 
-def _tower(depth: int) -> nn.Sequential:
+def _tower(depth: int, width: int) -> nn.Sequential:
     def layer() -> nn.Module:
-        conv = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, bias=False)
-        return nn.Sequential(OrderedDict(conv=conv, gn=nn.GroupNorm(32, WIDTH), act=nn.ReLU()))
+        conv = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        return nn.Sequential(OrderedDict(conv=conv, gn=nn.GroupNorm(32, width), act=nn.ReLU()))
 
     return nn.Sequential(*(layer() for _ in range(depth)))
 
@@ -24,9 +28,11 @@ def _tower(depth: int) -> nn.Sequential:
 class Head(nn.Module):
     def __init__(self, settings: Settings, class_count: int, level_count: int) -> None:
         super().__init__()
-        self.cls_convs, self.reg_convs = (_tower(settings.fcos_stacked_convs) for _ in range(2))
+        depth, width = settings.fcos_stacked_convs, settings.fpn_channels
+        self.cls_convs, self.reg_convs = _tower(depth, width), _tower(depth, width)
         self.conv_cls, self.conv_bbox, self.conv_angle, self.conv_centerness = (
-            nn.Conv2d(WIDTH, outputs, 3, padding=1) for outputs in (class_count, 4, 1, 1)
+            as_output(nn.Conv2d(width, outputs, 3, padding=1), start)
+            for outputs, start in ((class_count, RARE), (4, 2), (1, 0), (1, 0))
         )
         self.scales = nn.ModuleList(Scale() for _ in range(level_count))
         self.scale_angle_module = Scale() if settings.fcos_scale_angle else nn.Identity()
@@ -46,12 +52,13 @@ class Head(nn.Module):
 
 
 class RotatedFCOS(DenseDetector):
+    box_weight = 1
+
     def __init__(self, settings: Settings, class_count: int) -> None:
         super().__init__()
         self._class_count, self._in_strides = class_count, settings.fcos_norm_on_bbox
         self.normalize = Normalize(settings)
-        stages = settings.fpn_returned_layers or (2, 3, 4)
-        self.backbone = ResNetFPN(settings.backbone, stages, settings.fpn_extra_level)
+        self.backbone = TimmFPN(settings, (2, 3, 4), settings.fpn_extra_level)
         self.head = Head(settings, class_count, len(self.backbone.strides))
 
     def predict(self, pixels: Tensor) -> Predictions:
@@ -66,3 +73,17 @@ class RotatedFCOS(DenseDetector):
         points, raw = pyramid.points(rows), codes[:, :4]
         distances = raw.clamp(min=0) * points[:, 2:] if self._in_strides else raw.exp()
         return decode_distances(distances, codes[:, 4], points)
+
+    def score_losses(
+        self, predicted: Predictions, targets: Targets, objective: Objective
+    ) -> tuple[Matches, dict[str, Tensor]]:
+        found = match_centres(predicted, targets)
+        centred = found.gather(predicted.codes)[:, 5]
+        total = F.binary_cross_entropy_with_logits(centred, found.quality, reduction="sum")
+        return found, {
+            "class": focal_loss(predicted.logits, found.wanted_scores(predicted.logits)),
+            "centredness": total / max(1, len(centred)),
+        }
+
+    def class_layers(self) -> list[nn.Module]:
+        return [self.head.conv_cls]

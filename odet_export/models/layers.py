@@ -1,6 +1,7 @@
 """Small parts that the published families share."""
 
 from collections.abc import Mapping, Sequence
+from math import log
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,9 @@ from odet_edge.spec import WINDOW_MULTIPLE
 from odet_export.models.settings import Settings
 
 Preset = TypeVar("Preset")
+Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
+
+RARE = log(0.005 / 0.995)  # the logit that scores start from: nearly every point is background
 
 
 class Normalize(nn.Module):
@@ -67,6 +71,14 @@ class Scale(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         return values * self.scale
+
+
+def as_output(layer: Layer, bias: float | Sequence[float] = 0) -> Layer:
+    """Mark a head's last layer, and make it start by saying `bias` whatever it sees."""
+    nn.init.normal_(layer.weight, std=0.01)
+    layer.bias = nn.Parameter(torch.zeros(len(layer.weight)) + torch.tensor(bias))
+    layer.is_output = True  # type: ignore[assignment]
+    return layer
 
 
 def batch_norm(width: int) -> nn.BatchNorm2d:

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from odet_edge.geometry import normalize_le90
-from odet_export.models.coders import DeltaCoder, turned
-from odet_export.models.dense import Predictions
-from odet_export.models.pyramid import vector
+from odet_export.models.coders import DeltaCoder, facing, turned, upright
+from odet_export.models.pyramid import Predictions, vector
 from odet_export.models.settings import Settings
 from odet_export.models.two_stage import POOLED_SIDE, TwoStageDetector
 
@@ -21,6 +20,15 @@ class OrientedRCNN(TwoStageDetector):
     def __init__(self, settings: Settings, class_count: int) -> None:
         coder = DeltaCoder.from_settings(settings, shift_turns=settings.roi_proj_xy)
         super().__init__(settings, class_count, code_size=6, coder=coder)
+
+    def as_regions(self, boxes: Tensor) -> Tensor:
+        return boxes
+
+    def encode_proposals(self, boxes: Tensor, anchors: Tensor) -> Tensor:
+        envelope, (_, _, w, h, angle) = upright(boxes), facing(boxes, torch.pi / 4).unbind(1)
+        top_x, right_y = turned(-w / 2, -h / 2, angle)[0], turned(w / 2, -h / 2, angle)[1]
+        slide = torch.stack([top_x, right_y], dim=1) / envelope[:, 2:4] / _MIDPOINT_STD
+        return torch.cat([_ENVELOPE_CODER.encode(envelope, anchors)[:, :4], slide], dim=1)
 
     def decode_proposals(
         self, codes: Tensor, anchors: Tensor, size: Tensor
@@ -47,9 +55,9 @@ class OrientedRCNN(TwoStageDetector):
         sides = torch.minimum(regions[:, 2:4], 2 * size.max())
         return torch.cat([centre, sides, regions[:, 4:]], dim=1), regions[:, 3] >= 0
 
-    def select(self, proposed: Predictions, size: Tensor) -> Tensor:
+    def select(self, proposed: Predictions, size: Tensor, most: int) -> Tensor:
         """Regions are widened to a pixel only after their NMS."""
-        centre, sides, angle = super().select(proposed, size).split([2, 2, 1], dim=1)
+        centre, sides, angle = super().select(proposed, size, most).split([2, 2, 1], dim=1)
         return torch.cat([centre, sides.clamp(min=1), angle], dim=1)
 
     def pool(self, features: Tensor, regions: Tensor) -> Tensor:

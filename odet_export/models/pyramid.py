@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -58,14 +58,39 @@ class Pyramid:
         x, y = (cell - row * columns).float() + 0.5, row.float() + 0.5
         return torch.stack([x * stride, y * stride, stride], dim=-1)
 
-    def around(self, centres: Tensor) -> Tensor:
-        """`[N, levels * 25]` indices of the 5x5 points nearest each centre; -1 off the map."""
+    def around(self, centres: Tensor, reach: int) -> Tensor:
+        """For each centre, the points within `reach` cells of it on every level; -1 off the map."""
         rows, columns, starts, strides = (
             values[:, None, None] for values in (self.rows, self.columns, self.starts, self.strides)
         )
-        offsets = torch.arange(-2, 3, device=centres.device)
+        offsets = torch.arange(-reach, reach + 1, device=centres.device)
         x, y = centres.clamp(min=0).T[..., None, None, None]
         column = torch.minimum((x / strides).long(), columns - 1) + offsets
         row = torch.minimum((y / strides).long(), rows - 1) + offsets[:, None]
         on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
         return torch.where(on_map, starts + row * columns + column, -1).flatten(1)
+
+
+class Predictions(NamedTuple):
+    """A row for each point, or each anchor, of the pyramid."""
+
+    logits: Tensor  # [B, rows, classes]
+    codes: Tensor  # [B, rows, ...], in the family's own encoding
+    pyramid: Pyramid
+
+    @classmethod
+    def from_maps(
+        cls,
+        outputs: Sequence[tuple[Tensor, ...]],
+        class_count: int,
+        code_size: int,
+        strides: Sequence[int],
+        pixels: Tensor,
+    ) -> "Predictions":
+        """From a published head's logit and code maps at each level."""
+        logits, codes = zip(*outputs, strict=True)
+        pyramid = Pyramid(logits, strides).with_measured_strides(pixels)
+        return cls(flatten_levels(logits, class_count), flatten_levels(codes, code_size), pyramid)
+
+    def in_float32(self) -> "Predictions":
+        return Predictions(self.logits.float(), self.codes.float(), self.pyramid)

@@ -1,26 +1,36 @@
 """Rotated RetinaNet."""
 
+from collections.abc import Hashable, Sequence
+from itertools import product
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from odet_export.models.backbones.resnet_fpn import WIDTH, ResNetFPN
+from odet_export.models.backbones.timm_fpn import TimmFPN
 from odet_export.models.coders import Anchors, DeltaCoder, without_slivers
-from odet_export.models.dense import DenseDetector, Predictions
-from odet_export.models.layers import Normalize
-from odet_export.models.pyramid import Pyramid
+from odet_export.models.dense import DenseDetector
+from odet_export.models.layers import RARE, Normalize, as_output
+from odet_export.models.losses.by_overlap import match_anchors
+from odet_export.models.losses.matching import Matches, Targets
+from odet_export.models.losses.objective import Objective, focal_loss
+from odet_export.models.pyramid import Predictions, Pyramid
 from odet_export.models.settings import Settings
 
-
-def _conv(outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(WIDTH, outputs, 3, padding=1)
+_UNDECIDED_IOU = (0.4, 0.5)
 
 
 class Head(nn.Module):
-    def __init__(self, depth: int, class_count: int, anchor_count: int) -> None:
+    def __init__(self, settings: Settings, class_count: int, anchor_count: int) -> None:
         super().__init__()
-        self.cls_convs = nn.ModuleList(_conv(WIDTH) for _ in range(depth))
-        self.reg_convs = nn.ModuleList(_conv(WIDTH) for _ in range(depth))
-        self.conv_cls, self.conv_bbox = _conv(anchor_count * class_count), _conv(anchor_count * 5)
+        depth, width = settings.retinanet_stacked_convs, settings.fpn_channels
+        self.cls_convs, self.reg_convs = (
+            nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(depth))
+            for _ in range(2)
+        )
+        for layer in (*self.cls_convs, *self.reg_convs):  # with no norms, the default would fade
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
+        self.conv_cls = as_output(nn.Conv2d(width, anchor_count * class_count, 3, padding=1), RARE)
+        self.conv_bbox = as_output(nn.Conv2d(width, anchor_count * 5, 3, padding=1))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         for_class = for_box = features
@@ -30,6 +40,8 @@ class Head(nn.Module):
 
 
 class RotatedRetinaNet(DenseDetector):
+    box_weight = 1
+
     def __init__(self, settings: Settings, class_count: int) -> None:
         super().__init__()
         self._class_count = class_count
@@ -42,9 +54,8 @@ class RotatedRetinaNet(DenseDetector):
             scales, settings.anchor_ratios, octaves, settings.anchor_angles or (0,)
         )
         self.normalize = Normalize(settings)
-        stages = settings.fpn_returned_layers or (1, 2, 3, 4)
-        self.backbone = ResNetFPN(settings.backbone, stages, settings.fpn_extra_level)
-        self.head = Head(settings.retinanet_stacked_convs, class_count, len(self._anchors))
+        self.backbone = TimmFPN(settings, (1, 2, 3, 4), settings.fpn_extra_level)
+        self.head = Head(settings, class_count, len(self._anchors))
 
     def forward(self, pixels: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return without_slivers(*super().forward(pixels, score_threshold))
@@ -55,3 +66,24 @@ class RotatedRetinaNet(DenseDetector):
 
     def decode(self, codes: Tensor, rows: Tensor, pyramid: Pyramid) -> Tensor:
         return self._coder.decode(codes, self._anchors.at(rows, pyramid))
+
+    def score_losses(
+        self, predicted: Predictions, targets: Targets, objective: Objective
+    ) -> tuple[Matches, dict[str, Tensor]]:
+        found, ignored = match_anchors(
+            predicted, self._anchors, targets, targets.boxes, objective, _UNDECIDED_IOU
+        )
+        logits = predicted.logits
+        return found, {"class": focal_loss(logits, found.wanted_scores(logits), ignored)}
+
+    def box_losses(
+        self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective
+    ) -> Tensor:
+        anchors = self._anchors.at(found.rows, pyramid)
+        return self._coder.losses(codes, anchors, found.targets.boxes, objective)
+
+    def class_rows(self, classes: Sequence[str]) -> list[Hashable]:
+        return list(product(range(len(self._anchors)), classes))
+
+    def class_layers(self) -> list[nn.Module]:
+        return [self.head.conv_cls]

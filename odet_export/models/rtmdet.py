@@ -6,9 +6,9 @@ from torch.nn import functional as F
 
 from odet_export.models.backbones.cspnext import CSPNeXt
 from odet_export.models.coders import decode_distances
-from odet_export.models.dense import DenseDetector, Predictions
-from odet_export.models.layers import Normalize, Scale, batch_norm, joint_conv
-from odet_export.models.pyramid import Pyramid
+from odet_export.models.dense import DenseDetector
+from odet_export.models.layers import RARE, Normalize, Scale, as_output, batch_norm, joint_conv
+from odet_export.models.pyramid import Predictions, Pyramid
 from odet_export.models.settings import Settings
 
 
@@ -31,7 +31,8 @@ class Head(nn.Module):
         self.cls_convs = nn.ModuleList(SharedConv(width) for _ in range(depth))
         self.reg_convs = nn.ModuleList(SharedConv(width) for _ in range(depth))
         self.rtm_cls, self.rtm_reg, self.rtm_angle = (
-            nn.Conv2d(width, outputs, 1) for outputs in (class_count, 4, 1)
+            as_output(nn.Conv2d(width, outputs, 1), start)
+            for outputs, start in ((class_count, RARE), (4, 0.5), (1, 0))
         )
         self.scales = nn.ModuleList(Scale() for _ in CSPNeXt.strides)
         self.scale_angle_module = Scale() if settings.rtmdet_scale_angle else nn.Identity()
@@ -65,3 +66,6 @@ class RotatedRTMDet(DenseDetector):
         if self._settings.rtmdet_norm_on_bbox:
             distances = distances * points[:, 2:]
         return decode_distances(distances, codes[:, 4], points)
+
+    def class_layers(self) -> list[nn.Module]:
+        return [self.head.rtm_cls]

@@ -7,16 +7,20 @@ from torch import Tensor, nn
 
 from odet_export.models.backbones.c2f import C2fNet
 from odet_export.models.coders import decode_distances
-from odet_export.models.dense import DenseDetector, Predictions
-from odet_export.models.layers import ConvSiLU, Normalize, Scale
-from odet_export.models.pyramid import Pyramid
+from odet_export.models.dense import DenseDetector
+from odet_export.models.layers import RARE, ConvSiLU, Normalize, Scale, as_output
+from odet_export.models.pyramid import Predictions, Pyramid
 from odet_export.models.settings import Settings
 
 
-def _towers(widths: Sequence[int], hidden: int, outputs: int) -> nn.ModuleList:
+def _towers(widths: Sequence[int], hidden: int, start: Sequence[float]) -> nn.ModuleList:
     return nn.ModuleList(
-        nn.Sequential(ConvSiLU(w, hidden), ConvSiLU(hidden, hidden), nn.Conv2d(hidden, outputs, 1))
-        for w in widths
+        nn.Sequential(
+            ConvSiLU(width, hidden),
+            ConvSiLU(hidden, hidden),
+            as_output(nn.Conv2d(hidden, len(start), 1), start),
+        )
+        for width in widths
     )
 
 
@@ -24,9 +28,11 @@ class Head(nn.Module):
     def __init__(self, widths: Sequence[int], class_count: int, bins: int) -> None:
         super().__init__()
         slim = max(16, widths[0] // 4)
-        self.cls_heads = _towers(widths, max(widths[0], min(class_count, 100)), class_count)
-        self.reg_heads = _towers(widths, max(slim, 4 * bins), 4 * bins)
-        self.angle_heads = _towers(widths, slim, 1)
+        wide = max(widths[0], min(class_count, 100))
+        self.cls_heads = _towers(widths, wide, [RARE] * class_count)
+        # Even odds would start every side 7.5 strides away; these start it at 1.5.
+        self.reg_heads = _towers(widths, max(slim, 4 * bins), [-i / 2 for i in range(bins)] * 4)
+        self.angle_heads = _towers(widths, slim, [0])
         self.angle_scales = nn.ModuleList(Scale() for _ in widths)
 
     def forward(self, features: Tensor, level: int) -> tuple[Tensor, Tensor]:
@@ -56,3 +62,6 @@ class YoloOBB(DenseDetector):
         chances = torch.stack(codes[:, 1:].split([self._bins] * 4, dim=1), dim=1).softmax(dim=2)
         distances = (chances * codes.new_tensor(range(self._bins))).sum(dim=2) * points[:, 2:]
         return decode_distances(distances, codes[:, 0].tanh() * self._widest_angle, points)
+
+    def class_layers(self) -> list[nn.Module]:
+        return [tower.get_submodule("2") for tower in self.head.cls_heads]

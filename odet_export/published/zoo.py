@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from odet_edge.errors import MissingFileError, ModelError, one_line
+from odet_export.models.settings import AS_PUBLISHED
 
 REPOSITORY = "dl4eo/oriented-det-pretrained"
 PREFIX = "hf://"
@@ -25,18 +26,6 @@ _WITHDRAWN = {"rotated_faster_rcnn_dota_le90_3x_ce": "rotated_faster_rcnn_dota_l
 _DOTA_COLOURS = {
     "normalize_mean": [0.307941, 0.311986, 0.297761],
     "normalize_std": [0.192315, 0.187769, 0.181551],
-}
-_DENSE_RESNET = {"fpn_returned_layers": [2, 3, 4], "fpn_extra_level": True}
-_TWO_STAGE = {"anchor_scales": [8], "roi_proj_xy": True, "roi_inference_top_class_only": True}
-_MODELS: dict[str, dict[str, Any]] = {
-    "rotated_faster_rcnn": _TWO_STAGE,
-    "oriented_rcnn": _TWO_STAGE | {"roi_norm_factor": None, "rpn_nms_threshold": 0.8},
-    "rotated_fcos": _DENSE_RESNET,
-    "rotated_retinanet": _DENSE_RESNET
-    | {"anchor_octave_base_scale": 4, "anchor_scales_per_octave": 3}
-    | {"target_stds": [1, 1, 1, 1, 1], "roi_norm_factor": None},
-    "rotated_rtmdet": {"backbone": "cspnext_s"},
-    "yolo_obb": {"backbone": "yolo_obb_s"},
 }
 
 
@@ -63,7 +52,7 @@ class Entry:
         return {
             "model_type": self.family,
             "class_names": self.classes,
-            "model": _MODELS[self.family],
+            "model": AS_PUBLISHED[self.family],
             "preprocessing": {**sizing, **colours, "target_size": 1024 if is_dota else 800},
             "production": {
                 "score_threshold": self.score_threshold,

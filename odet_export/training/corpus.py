@@ -1,6 +1,7 @@
 """One dataset's training images, ready to be drawn from."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +10,30 @@ from numpy.random import Generator
 
 from odet_edge.datasets import LabelledImage
 from odet_edge.geometry.iou import has_area
-from odet_edge.scenes import open_scene
+from odet_edge.scenes import SceneInfo, Window, open_scene
 
-_CACHE_BYTES = 3 << 30
+CACHE_BYTES = 3 << 30
+_LARGEST_READ_WHOLE = 16 << 20  # pixels, where the format can be read in parts
 
 
-class Example(NamedTuple):
-    pixels: np.ndarray
+@dataclass(frozen=True)
+class StoredPixels:
+    """Stands for the array of a scene that stays on disk: a slice reads that part."""
+
+    scene: SceneInfo
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.scene.height, self.scene.width
+
+    def __getitem__(self, place: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = place
+        with self.scene.reopen() as scene:
+            return scene.read(Window(columns.start, rows.start, columns.stop, rows.stop)).pixels
+
+
+class LabelledPixels(NamedTuple):
+    pixels: np.ndarray | StoredPixels
     boxes: np.ndarray
     labels: np.ndarray
 
@@ -23,7 +41,12 @@ class Example(NamedTuple):
 class Corpus:
     """Draws rare classes and sparse images more often than their share of the objects."""
 
-    def __init__(self, images: Sequence[LabelledImage], classes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        images: Sequence[LabelledImage],
+        classes: Sequence[str],
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
         self._paths = [image.path for image in images]
         self._objects = []
         for image in images:
@@ -35,13 +58,17 @@ class Corpus:
         appeal = np.sqrt(self._counts)
         appeal /= np.sqrt(appeal.sum(axis=0)).clip(min=1)
         self._cumulative_appeal = appeal.cumsum()
-        self._decoded: dict[Path, np.ndarray] = {}
-        self._decoded_bytes = 0
+        self._pixels: dict[Path, np.ndarray | StoredPixels] = {}
+        self._room = cache_bytes
 
-    def any_image(self, rng: Generator) -> Example:
+    def occupied_squares(self, side: int) -> int:
+        """How many tiles of this side would hold an object, if the images were cut up."""
+        return sum(len(np.unique(boxes[:, :2] // side, axis=0)) for boxes, _ in self._objects)
+
+    def any_image(self, rng: Generator) -> LabelledPixels:
         return self._example(int(rng.integers(len(self._paths))))
 
-    def image_with_object(self, rng: Generator) -> tuple[Example, np.ndarray | None]:
+    def image_with_object(self, rng: Generator) -> tuple[LabelledPixels, np.ndarray | None]:
         """An image and the centre of one of its objects, if the dataset has any."""
         if not self._cumulative_appeal[-1]:
             return self.any_image(rng), None
@@ -51,14 +78,14 @@ class Corpus:
         example = self._example(index)
         return example, rng.choice(example.boxes[example.labels == label])[:2]
 
-    def _example(self, index: int) -> Example:
+    def _example(self, index: int) -> LabelledPixels:
         path = self._paths[index]
-        pixels = self._decoded.get(path)
-        if pixels is None:
+        if path not in self._pixels:
             with open_scene(path) as scene:
-                pixels = scene.read_all()
-            # Draws are random, so no order of eviction would beat keeping the first that fit.
-            if self._decoded_bytes + pixels.nbytes <= _CACHE_BYTES:
-                self._decoded[path] = pixels
-                self._decoded_bytes += pixels.nbytes
-        return Example(pixels, *self._objects[index])
+                area = scene.width * scene.height
+                is_picture = path.suffix.lower() in (".png", ".jpg", ".jpeg")
+                # Draws are random, so no order of eviction would beat keeping the first that fit.
+                is_kept = 3 * area <= self._room and (is_picture or area <= _LARGEST_READ_WHOLE)
+                self._pixels[path] = scene.read_all() if is_kept else StoredPixels(scene.info)
+                self._room -= 3 * area * is_kept
+        return LabelledPixels(self._pixels[path], *self._objects[index])

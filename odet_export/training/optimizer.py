@@ -1,32 +1,47 @@
-"""Muon for the hidden convolutions and AdamW for the rest."""
+"""SGD, AdamW, or Muon for the hidden convolutions with AdamW for the rest."""
 
 import torch
 from torch import Tensor, nn
-
-from odet_export.models import Trainable
+from torch.optim import SGD, AdamW, Muon, Optimizer
 
 
 class Optimizers:
-    """Both optimisers behind one step."""
+    """One or two optimisers behind one step. Only the hidden layers' weights decay."""
 
-    def __init__(self, model: Trainable, weight_decay: float) -> None:
-        outputs = {weight for layer in model.output_layers() for weight in layer.parameters()}
-        self._kernels = [p for p in model.parameters() if p.ndim > 1 and p not in outputs]
+    def __init__(self, model: nn.Module, kind: str, weight_decay: float) -> None:
+        heads = (layer for layer in model.modules() if getattr(layer, "is_output", False))
+        outputs = {weight for layer in heads for weight in layer.parameters()}
+        hidden = [p for p in model.parameters() if p.ndim > 1 and p not in outputs]
         others = [p for p in model.parameters() if p.ndim <= 1 or p in outputs]
+        # Orthogonalising the region head's dense layers would cost more than the rest of a step.
+        self._kernels = [p for p in hidden if p.ndim == 4 and kind == "muon"]
+        groups = [
+            {"params": others, "weight_decay": 0},
+            {
+                "params": [p for p in hidden if p.ndim != 4 or kind != "muon"],
+                "weight_decay": weight_decay,
+            },
+        ]
+        self.parts: list[Optimizer] = [
+            SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else AdamW(groups, fused=True)
+        ]
         # torch's Muon takes matrices only, so it steps flat views of the kernels.
         self._matrices = [nn.Parameter(_as_matrix(kernel.detach())) for kernel in self._kernels]
-        self.parts = [
-            torch.optim.Muon(
-                self._matrices, weight_decay=weight_decay, adjust_lr_fn="match_rms_adamw"
-            ),
-            torch.optim.AdamW(others, weight_decay=0, fused=True),
-        ]
+        if self._matrices:
+            self.parts.append(
+                Muon(self._matrices, weight_decay=weight_decay, adjust_lr_fn="match_rms_adamw")
+            )
 
-    def step(self, learning_rate: float) -> None:
+    def unscale(self, scaler: torch.GradScaler) -> None:
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         for part in self.parts:
-            part.param_groups[0]["lr"] = learning_rate
+            scaler.unscale_(part)
+
+    def step(self, learning_rate: float) -> None:
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = learning_rate
             part.step()
 
 

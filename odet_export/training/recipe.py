@@ -1,13 +1,23 @@
 """Recipes: everything that decides a training run, but for where its data lies."""
 
+import json
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from odet_edge.errors import MissingFileError, OptionError
-from odet_export.models import EDGE_SIZES
+from odet_export.models import ARCHITECTURES, EDGE_SIZES, Objective, Settings
+from odet_export.published.config import merged
 from odet_export.schemas import describe_faults
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -15,6 +25,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Side = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
 
 _BUILT_IN = Path(str(files("odet_export") / "recipes"))
+_OPTIMIZER_DEFAULTS = {
+    "muon": {"learning_rate": 2e-3, "weight_decay": 0.05},
+    "adamw": {"learning_rate": 2e-4, "weight_decay": 0.05},
+    "sgd": {"learning_rate": 5e-3, "weight_decay": 1e-4},
+}
 
 
 class _Section(BaseModel):
@@ -29,6 +44,8 @@ class Source(_Section):
     rename: dict[str, str] = {}
     # Added to the training labels. Flips would turn a constant error in them into noise.
     offset: tuple[FiniteFloat, FiniteFloat] = (0, 0)
+    # Taken off again after the flips, so that the model draws its boxes where these labels do.
+    keep_offset: bool = False
 
 
 class Augmentation(_Section):
@@ -47,14 +64,22 @@ class Augmentation(_Section):
 
 class Recipe(_Section):
     architecture: str = "edge-s"
+    model: dict[str, Any] = {}
     init: str | None = None
+    imagenet: bool = False
+    frozen_norms: bool = False
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     datasets: Annotated[tuple[Source, ...], Field(min_length=1)] = (Source(),)
     steps: Annotated[int, Field(gt=0)] = 20_000
+    epochs: Annotated[int, Field(gt=0)] | None = None
+    milestones: tuple[Positive, ...] = ()
     crops: Annotated[tuple[Side, ...], Field(min_length=1)] = (256,)
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 16
+    optimizer: Literal["muon", "adamw", "sgd"] = "muon"
     learning_rate: Positive = 2e-3
     weight_decay: Share = 0.05
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    loss: Objective = Objective()
     augmentation: Augmentation = Augmentation()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     gsd_ranges: dict[Literal["optical", "sar"], tuple[Positive, Positive]] = {}
@@ -63,9 +88,15 @@ class Recipe(_Section):
     @field_validator("architecture")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        if name not in EDGE_SIZES:
-            raise ValueError(f"choose from {', '.join(EDGE_SIZES)}")
+        if name not in ARCHITECTURES:
+            raise ValueError(f"choose from {', '.join(ARCHITECTURES)}")
         return name
+
+    @field_validator("model")
+    @classmethod
+    def _are_settings(cls, changes: dict[str, Any]) -> dict[str, Any]:
+        Settings.model_validate(changes, extra="forbid")
+        return changes
 
     @field_validator("classes")
     @classmethod
@@ -73,6 +104,21 @@ class Recipe(_Section):
         if names and len({name.casefold() for name in names}) < len(names):
             raise ValueError("a class is listed twice")
         return names
+
+    @model_validator(mode="after")
+    def _milestones_are_epochs(self) -> Self:
+        if any(epoch >= (self.epochs or 0) for epoch in self.milestones):
+            raise ValueError("milestones are counted in epochs, and must be under `epochs`")
+        return self
+
+    def settled(self, architecture: str) -> Self:
+        """With the defaults that depend on the model, which `init` may be the one to name."""
+        stated = {key: getattr(self, key) for key in self.model_fields_set}
+        # Muon's large steps would undo what a long training put into a big backbone.
+        is_delicate = architecture not in EDGE_SIZES and (self.init or self.imagenet)
+        optimizer = stated.get("optimizer", "adamw" if is_delicate else "muon")
+        defaults = {"architecture": architecture, "optimizer": optimizer}
+        return self.model_copy(update=defaults | _OPTIMIZER_DEFAULTS[optimizer] | stated)
 
 
 def built_in_recipes() -> list[str]:
@@ -86,8 +132,19 @@ def load_recipe(name_or_path: str) -> Recipe:
     if not path.is_file():
         raise MissingFileError(f"{path}: no such file or built-in recipe ({', '.join(built_in)})")
     try:
-        return Recipe.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise OptionError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        return Recipe.model_validate(_read_keys(path))
     except ValidationError as error:
         raise OptionError(f"{path}: {describe_faults(error)}") from None
+
+
+def _read_keys(path: Path) -> Any:
+    """A recipe's keys, over those of the built-in one that it `extends`."""
+    try:
+        keys = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise OptionError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(keys, dict) or "extends" not in keys:
+        return keys
+    if (base := keys.pop("extends")) not in built_in_recipes():
+        raise OptionError(f"{path} extends {base!r}, which is not a built-in recipe")
+    return merged(_read_keys(_BUILT_IN / f"{base}.json"), keys)

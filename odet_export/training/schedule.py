@@ -1,5 +1,6 @@
 """How far a run has come, by steps or by the clock, and the learning rate there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -12,6 +13,7 @@ class Schedule:
 
     steps: int
     budget: float | None
+    drops: Sequence[float] = ()  # the shares of the run at which the rate falls tenfold
     progress: float = 0.0
     spent_before: float = 0.0
     started: float = field(default_factory=monotonic)
@@ -35,5 +37,7 @@ class Schedule:
         self.progress = 1.0 if share == 1 else self.progress + (1 - self.progress) * share
 
     def rate_factor(self) -> float:
-        """A short ramp, a plateau, then a straight line down to 0."""
-        return min(0.02 + self.progress / _WARM_UP, 1, (1 - self.progress) / _DECAY)
+        """A short ramp and a plateau, then the `drops`, or else a straight line down to 0."""
+        stepped = 0.1 ** sum(self.progress > drop - 1e-9 for drop in self.drops)
+        decay = stepped if self.drops else min(1, (1 - self.progress) / _DECAY)
+        return min(0.02 + self.progress / _WARM_UP, decay)

@@ -4,45 +4,70 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from odet_edge.errors import OptionError
-from odet_export.models import Targets, Trainable
+from odet_export.models import DetectorModule, Objective, Targets
 from odet_export.training.optimizer import Optimizers
+from odet_export.training.processes import Process
 from odet_export.training.recipe import Recipe
 
 _AVERAGE_DECAY = 0.999
 _MAX_GRADIENT_NORM = 10.0
 
 
+class _Losses(nn.Module):
+    """The losses as a `forward`, which is all that `DistributedDataParallel` watches."""
+
+    def __init__(self, model: DetectorModule, objective: Objective) -> None:
+        super().__init__()
+        self.model, self._objective = model, objective
+
+    def forward(self, pixels: Tensor, *targets: Tensor) -> dict[str, Tensor]:
+        return self.model.losses(pixels, Targets(*targets), self._objective)
+
+
 class Trainer:
     """A model in training, and the moving average of its weights, which is the one to keep."""
 
-    def __init__(self, model: Trainable, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, model: DetectorModule, recipe: Recipe, process: Process) -> None:
         self.steps = 0
-        self._device = device
+        self._seed, self._process, device = recipe.seed, process, process.device
         self._model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = deepcopy(self._model).eval().requires_grad_(False)
-        self._averaged = list(_floats(self.average)), list(_floats(self._model))
-        self._optimizers = Optimizers(self._model.train(), recipe.weight_decay)
-        self._autocast = torch.autocast(device.type, torch.bfloat16, _has_fast_bfloat16(device))
+        self._averaged = _floats(self.average), _floats(self._model)
+        self._losses: nn.Module = _Losses(self._model, recipe.loss).train()
+        for layer in model.modules():
+            if recipe.frozen_norms and isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+        if process.count > 1:
+            self._losses = DistributedDataParallel(self._losses)
+        self._optimizers = Optimizers(self._model, recipe.optimizer, recipe.weight_decay)
+        name = _fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        self._autocast = torch.autocast(device.type, getattr(torch, name), name != "float32")
+        self._scaler = torch.GradScaler(device.type, enabled=name == "float16")
 
     def step(self, pixels: Tensor, targets: Targets, learning_rate: float) -> dict[str, float]:
-        targets = Targets(*(column.to(self._device) for column in targets))
+        # Regions are sampled at random, and a resumed run must draw the same ones.
+        torch.manual_seed(hash((self._seed, self.steps, self._process.rank)))
         with self._autocast:
-            losses = self._model.losses(pixels.to(self._device), targets)
+            losses = self._losses(*(part.to(self._process.device) for part in (pixels, *targets)))
+        terms = torch.stack(list(losses.values()))
         self._model.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._model.parameters(), _MAX_GRADIENT_NORM, foreach=True
-        )
-        if not norm.isfinite():
+        self._scaler.scale(terms.sum()).backward()
+        self._optimizers.unscale(self._scaler)
+        norm = nn.utils.clip_grad_norm_(self._model.parameters(), _MAX_GRADIENT_NORM)
+        if norm.isfinite():
+            self._optimizers.step(learning_rate)
+        # In float16 an overflow is how the scaler finds its scale, and only costs the step.
+        elif not (self._scaler.is_enabled() and terms.isfinite().all()):
             raise OptionError(f"training diverged at step {self.steps}: lower learning_rate")
-        self._optimizers.step(learning_rate)
+        self._scaler.update()
         self.steps += 1
         # Early on, the average spans the last twentieth of the steps so far.
         torch._foreach_lerp_(*self._averaged, max(1 - _AVERAGE_DECAY, 20 / (19 + self.steps)))
-        return {name: loss.item() for name, loss in losses.items()}
+        return dict(zip(losses, terms.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -51,20 +76,21 @@ class Trainer:
             "optimizers": [part.state_dict() for part in self._optimizers.parts],
         }
 
-    def load_state_dict(self, state: dict[str, Any], average: dict[str, Tensor]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume. The model that this was made with must have been the average."""
         self.steps = state["steps"]
         self._model.load_state_dict(state["model"])
-        self.average.load_state_dict(average)
         for part, saved in zip(self._optimizers.parts, state["optimizers"], strict=True):
             part.load_state_dict(saved)
 
 
-def _floats(model: Trainable) -> list[Tensor]:
+def _floats(model: nn.Module) -> list[Tensor]:
     return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def _fastest_precision(device: torch.device) -> str:
     """Emulated bfloat16 is many times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if is_native else "float32"

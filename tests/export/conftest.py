@@ -1,16 +1,34 @@
+import json
+import shutil
 from functools import cache
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from benchmarks.peers import oriented_det as peer
+from odet_edge.geometry import box_corners
+from odet_export import cli
 from odet_export.export.exporter import export_onnx
 from odet_export.export.images import built_in_window
+from odet_export.published.config import merged
 from odet_export.sources import open_source
-from tests.support import DATA
+from tests.support import DATA, invoke
 
 FAMILIES = list(peer.SLUGS)
+_TIMM = {"backbone": "test_resnet", "fpn_channels": 32}
+SMALL_MODELS = {
+    "rotated_faster_rcnn": _TIMM,
+    "oriented_rcnn": _TIMM,
+    "rotated_fcos": _TIMM | {"fcos_stacked_convs": 1, "fpn_channels": 64},
+    "rotated_retinanet": _TIMM | {"retinanet_stacked_convs": 1},
+    "rotated_rtmdet": {"backbone": "cspnext_tiny"},
+    "yolo_obb": {"backbone": "yolo_obb_n"},
+}
+PLAIN = {"colour": 0, "grey": 0, "degrade": 0, "blank": 0}
+RECIPE = {"architecture": "edge-n", "crops": [96], "batch_size": 6, "augmentation": PLAIN}
 
 
 class Published:
@@ -55,3 +73,41 @@ def published(tmp_path_factory, crowded):
         return Published(tmp_path_factory.mktemp(family), peer.SLUGS[family], crowded, **changes)
 
     return make
+
+
+def train(*arguments):
+    return invoke("train", *arguments, command=cli.main)
+
+
+def recipe_file(**changes):
+    Path("recipe.json").write_text(json.dumps(merged(RECIPE, changes)))
+    return "recipe.json"
+
+
+@pytest.fixture(scope="session")
+def bars(tmp_path_factory):
+    """Red and green bars on a dark ground, four to an image."""
+    root, rng = tmp_path_factory.mktemp("bars"), np.random.default_rng(0)
+    for split, count in (("train", 12), ("val", 4)):
+        for folder in ("images", "labelTxt"):
+            (root / split / folder).mkdir(parents=True)
+        for number in range(count):
+            pixels, lines = rng.integers(0, 40, (128, 128, 3), "u1"), []
+            for index, (x, y) in enumerate([(32, 32), (96, 32), (32, 96), (96, 96)]):
+                corners = box_corners([x, y, rng.uniform(30, 44), 14, rng.uniform(0, 3.14)])
+                name, colour = [("green", (0, 200, 0)), ("red", (0, 0, 200))][index % 2]
+                cv2.fillConvexPoly(
+                    pixels, np.round((corners - 0.5) * 16).astype("i4"), colour, shift=4
+                )
+                lines.append(" ".join(map(str, corners.ravel())) + f" {name} 0")
+            cv2.imwrite(str(root / split / f"images/{number}.png"), pixels)
+            (root / split / f"labelTxt/{number}.txt").write_text("\n".join(lines))
+    return root
+
+
+@pytest.fixture(scope="session")
+def one_image(bars, tmp_path_factory):
+    root = tmp_path_factory.mktemp("one")
+    for name in ("images/0.png", "labelTxt/0.txt"):
+        shutil.copy(bars / "train" / name, root)
+    return root

@@ -1,0 +1,3 @@
+from odet_export.cli import main
+
+main(prog_name="odet-export")

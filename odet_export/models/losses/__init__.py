@@ -1,0 +1,1 @@
+"""Which predictions answer for which object, and what their errors cost."""
