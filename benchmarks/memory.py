@@ -18,13 +18,18 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
+def peak_of(*arguments):
+    """Peak megabytes and seconds of Python with these arguments."""
+    started = perf_counter()
+    output = subprocess.check_output([sys.executable, "-c", _WATCHER, sys.executable, *arguments])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return int(output.split()[-1]) * unit / 1e6, perf_counter() - started
+
+
 def peak_megabytes(*arguments):
-    """Peak memory and seconds of `odet-edge detect`."""
+    """The same, of `odet-edge detect`."""
     with TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "odet_edge", "detect", *arguments, "-o", folder]
-        started = perf_counter()
-        peak = int(subprocess.check_output([sys.executable, "-c", _WATCHER, *command]))
-    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6, perf_counter() - started
+        return peak_of("-m", "odet_edge", "detect", *arguments, "-o", folder)
 
 
 def write_scene(path, tile, side, step, tiled):

@@ -1,4 +1,4 @@
-"""A 4096 px GeoTIFF, file to boxes: the starter against itself in PyTorch, and YOLO26n-obb."""
+"""A GeoTIFF, file to boxes: the starter against YOLO26n-obb and PyTorch; then by format."""
 
 import sys
 from contextlib import chdir
@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnxruntime
-import rasterio
 
-from benchmarks.peers import ultralytics
-from benchmarks.timing import mosaic, race, report
+from benchmarks.interfaces import ask, command, helper
+from benchmarks.peers import openvino, ultralytics
+from benchmarks.timing import mosaic, race, report, write_geotiff
 from odet_edge import Detector
 from odet_edge.inference.pipeline import Pipeline
 from odet_edge.inference.tiling import Tiling
@@ -19,16 +19,6 @@ from odet_edge.options import Options
 from odet_edge.scenes import open_scene
 from odet_export.checkpoint import Checkpoint
 from odet_export.torch_network import TorchNetwork
-
-SIDE = 4096
-
-
-def write_geotiff(path, pixels, **layout):
-    place = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.3, 0, 5e5, 0, -0.3, 5e6)}
-    shape = {"width": SIDE, "height": SIDE, "count": 3, "dtype": pixels.dtype, "photometric": "rgb"}
-    with rasterio.open(path, "w", **place, **shape, **layout) as file:
-        file.write(np.moveaxis(pixels, 2, 0))
-    return path
 
 
 def in_pytorch(path):
@@ -42,35 +32,58 @@ def in_pytorch(path):
     return detect
 
 
-def yolo_windows(pixels):
+def yolo_contenders(model, pixels):
     """Its network alone, on windows that are already in memory: no reading and no merging."""
-    session = onnxruntime.InferenceSession(ultralytics.export("yolo26n-obb", 1024, nms=False))
-    tiles = Tiling(1024, 200, free=False).tiles(SIDE, SIDE)
+    session = onnxruntime.InferenceSession(model)
+    tiles = Tiling(1024, 200, free=False).tiles(*pixels.shape[:2])
     windows = [np.moveaxis(pixels[tile.window.slices], 2, 0)[None] for tile in tiles]
     feeds = [{"images": np.ascontiguousarray(window, "f4") / 255} for window in windows]
-    return lambda: [session.run(None, feed) for feed in feeds]
+    return {
+        "YOLO26n, ONNX Runtime": lambda: [session.run(None, feed) for feed in feeds],
+        "YOLO26n, OpenVINO": partial(openvino.runner(model, "LATENCY"), feeds),
+        "YOLO26n, OpenVINO streams": partial(openvino.runner(model, "THROUGHPUT"), feeds),
+    }
+
+
+def against_peers(detector, pixels, yolo):
+    path = write_geotiff("plain.tif", pixels)
+    with helper() as process:
+        ours = {
+            "Python": partial(detector.detect, path),
+            "helper": partial(ask, process, path=str(path)),
+            "command": partial(command, "detect", path),
+        }
+        peers = {"starter in PyTorch eager": in_pytorch(path), **yolo_contenders(yolo, pixels)}
+        title = f"{len(pixels)} px, {len(detector.detect(path)):,} objects"
+        report(title, race(ours | peers, 7), list(ours))
+
+
+def by_format(detector, pixels):
+    doubled = pixels.repeat(2, axis=0).repeat(2, axis=1)
+    files = {
+        "tiled": write_geotiff("plain.tif", pixels),
+        "striped": write_geotiff("striped.tif", pixels, tiled=False),
+        "deflate": write_geotiff("deflate.tif", pixels, compress="deflate"),
+        "JPEG, YCbCr": write_geotiff("ycbcr.tif", pixels, compress="jpeg", photometric="ycbcr"),
+        "JPEG, RGB": write_geotiff("jpeg.tif", pixels, compress="jpeg"),
+        "16-bit": write_geotiff("deep.tif", pixels.astype("u2") * 16),
+    }
+    larger = {
+        "halved": write_geotiff("large.tif", doubled),
+        "halved, with overviews": write_geotiff("cog.tif", doubled, overviews=[2, 4]),
+    }
+    work = {name: partial(detector.detect, file) for name, file in files.items()}
+    work |= {name: partial(detector.detect, file, scale=0.5) for name, file in larger.items()}
+    report("by how the scene is stored", race(work, 7), ["tiled"])
 
 
 def main(images):
-    pixels, detector = mosaic(images, SIDE), Detector(provider="cpu")
+    detector = Detector(provider="cpu")
     with TemporaryDirectory() as folder, chdir(folder):
-        path = write_geotiff("plain.tif", pixels, tiled=True)
-        contenders = {
-            "starter": partial(detector.detect, path),
-            "starter in PyTorch eager": in_pytorch(path),
-            "YOLO26n-obb, 25 windows": yolo_windows(pixels),
-        }
-        report(f"{len(detector.detect(path)):,} objects", race(contenders, 7), ["starter"])
-
-        files = {
-            "tiled": path,
-            "striped": write_geotiff("striped.tif", pixels),
-            "deflate": write_geotiff("deflate.tif", pixels, tiled=True, compress="deflate"),
-            "JPEG": write_geotiff("jpeg.tif", pixels, tiled=True, compress="jpeg"),
-            "16-bit": write_geotiff("deep.tif", pixels.astype("u2") * 16, tiled=True),
-        }
-        work = {name: partial(detector.detect, file) for name, file in files.items()}
-        report("the starter, by how the scene is stored", race(work, 5), [])
+        yolo = ultralytics.export("yolo26n-obb", 1024, nms=False)
+        for side in (1024, 4096):
+            against_peers(detector, mosaic(images, side), yolo)
+        by_format(detector, mosaic(images, 4096))
 
 
 if __name__ == "__main__":

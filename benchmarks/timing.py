@@ -1,24 +1,28 @@
 """Timing rivals in turn, so that a slow spell of the machine falls on all of them."""
 
+from pathlib import Path
 from statistics import median
 from time import perf_counter, sleep
 
 import numpy as np
+import rasterio
 from PIL import Image
 
 from odet_edge.scenes import find_scenes
 
 
+def once(work):
+    """Milliseconds."""
+    sleep(0.05)  # the last one's threads may still be spinning
+    started = perf_counter()
+    work()
+    return 1000 * (perf_counter() - started)
+
+
 def race(contenders, rounds):
     """Each contender's median milliseconds, after a run to warm up."""
-    times = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, work in contenders.items():
-            sleep(0.05)  # the last one's threads may still be spinning
-            started = perf_counter()
-            work()
-            times[name].append(perf_counter() - started)
-    return {name: 1000 * median(values[1:]) for name, values in times.items()}
+    laps = [[once(work) for work in contenders.values()] for _ in range(rounds + 1)]
+    return dict(zip(contenders, map(median, zip(*laps[1:], strict=True)), strict=True))
 
 
 def report(title, milliseconds, ours):
@@ -38,3 +42,14 @@ def mosaic(folder, side):
     count = side // 1024
     rows = [[tiles[(y * count + x) % len(tiles)] for x in range(count)] for y in range(count)]
     return np.vstack([np.hstack(row) for row in rows])
+
+
+def write_geotiff(path, pixels, overviews=(), **layout):
+    place = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.3, 0, 5e5, 0, -0.3, 5e6)}
+    shape = {"width": pixels.shape[1], "height": len(pixels), "count": 3, "dtype": pixels.dtype}
+    with rasterio.open(
+        path, "w", **place, **shape, **{"tiled": True, "photometric": "rgb"} | layout
+    ) as file:
+        file.write(np.moveaxis(pixels, 2, 0))
+        file.build_overviews(overviews)
+    return Path(path).absolute()

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import onnxruntime
 import torch
 from torch import nn
 
@@ -23,6 +24,7 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 if not hasattr(torch.jit, "script"):  # which it still uses, and torch 2.16 has dropped
     torch.jit.script = lambda function: function
 
+from oriented_det.ops import rotated_ops as ops  # noqa: F401
 from oriented_det.runtime.checkpoint import load_model_from_checkpoint
 
 SLUGS = {
@@ -33,6 +35,7 @@ SLUGS = {
     "rotated_retinanet": "rotated_retinanet_dota_le90_3x",
     "yolo_obb": "yolo_obb_dota_le90_12x",
 }
+EXPORTED = ("rotated_faster_rcnn", "oriented_rcnn", "rotated_rtmdet", "rotated_fcos")
 _SCORERS = ("conv_cls", "rtm_cls", "fc_cls", "cls_heads.0.2", "cls_heads.1.2", "cls_heads.2.2")
 _REGRESSORS = ("conv_bbox", "conv_angle", "rtm_reg", "rtm_angle", "fc_reg")
 
@@ -170,3 +173,53 @@ def as_candidates(output):
     boxes = [(b.cx, b.cy, b.width, b.height, b.angle) for b in output["rboxes"]]
     labels = np.asarray(output["labels"]) - 1
     return Candidates(np.reshape(boxes, (-1, 5)), np.asarray(output["scores"]), labels)
+
+
+def default_backend():
+    """Its sampled IoU, which is what it trains with."""
+    return patch.dict(os.environ, ORIENTED_DET_ROTATED_BACKEND="gpu_sample")
+
+
+def losses(model, config, pixels, targets):
+    boxes, labels, images = targets
+    wanted = [
+        {"rboxes": boxes[images == index], "labels": labels[images == index] + 1}
+        for index in range(len(pixels))
+    ]
+    terms = model(list(normalized(pixels, config)), wanted)
+    return {name: loss for name, loss in terms.items() if "loss" in name}
+
+
+def export(model, family, image, path):
+    """Their graph, by their wrapper. Their command fails, so this is the call that it makes."""
+    from export.scripts.export_onnx import _build_wrapper
+
+    mode = f"{family}_pre_nms".replace("rotated_faster", "faster")
+    wrapper = _build_wrapper(model, mode, *image.shape[1:]).eval()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        is_dense = not family.endswith("rcnn")  # each with the exporter that suits it best
+        torch.onnx.export(
+            wrapper, image[None], path, input_names=["images"], dynamo=is_dense, verbose=False
+        )
+
+
+def onnx_detector(model, config, pixels, path):
+    """From a window's pixels to final boxes, through their export and their NMS."""
+    from export.postprocess import finalize_detections_numpy
+
+    export(model, config["model_type"], normalized(pixels, config), path)
+    session = onnxruntime.InferenceSession(path)
+    return lambda window: finalize_detections_numpy(
+        *session.run(None, {"images": normalized(window, config)[None].numpy()}),
+        nms_class_agnostic=False,
+        final_nms_iou_threshold=0.1,
+        max_detections_per_image=3000,
+        score_threshold=config["production"]["score_threshold"],
+        per_class_score_threshold=None,
+        class_id_to_name={},
+        max_output_slots=3000,
+    )
+
+
+if __name__ == "__main__":  # WEIGHTS FAMILY OUTPUT: an export in a process of its own
+    export(load(Path(sys.argv[1])), sys.argv[2], torch.randn(3, 1024, 1024), sys.argv[3])

@@ -14,6 +14,8 @@ os.environ |= {
 }
 
 from ultralytics import YOLO
+from ultralytics.cfg import get_cfg
+from ultralytics.nn.tasks import OBBModel, yaml_model_load
 from ultralytics.utils.nms import non_max_suppression
 
 
@@ -23,6 +25,10 @@ def export(name, size, firing_on=None, **options):
     model = YOLO(f"{name}.yaml")
     if firing_on is not None:
         _awaken(model.model, torch.tensor(firing_on).permute(2, 0, 1)[None] / 255)
+    return _export(model, size, **options)
+
+
+def _export(model, size, **options):
     threads = torch.get_num_threads()
     path = model.export(format="onnx", imgsz=size, simplify=False, **options)
     torch.set_num_threads(threads)  # it leaves PyTorch a core short, which would flatter us
@@ -51,3 +57,32 @@ def postprocess(output, score, class_count=80):
         output, score, 0.7, nc=class_count, rotated=True, end2end=output.shape[-1] == 7
     )
     return rows[:, [0, 1, 2, 3, 6]].numpy(), rows[:, 4].numpy(), rows[:, 5].long().numpy()
+
+
+class InOurLoop(torch.nn.Module):
+    """Their network and losses, with the one-to-many head, which learns sooner than the other."""
+
+    def __init__(self, name, classes):
+        super().__init__()
+        torch.manual_seed(0)
+        self._yaml = f"{name}.yaml"
+        layout = yaml_model_load(self._yaml) | {"end2end": False}
+        self.network = OBBModel(layout, nc=len(classes), verbose=False)
+        self.network.names, self.network.args = dict(enumerate(classes)), get_cfg()
+        for layer in self.network.modules():
+            layer.is_output = isinstance(layer, torch.nn.Conv2d) and layer.bias is not None
+
+    def losses(self, pixels, targets, objective):
+        boxes = targets.boxes / torch.tensor([pixels.shape[1]] * 4 + [1])
+        boxes[:, 4] = (boxes[:, 4] + torch.pi / 4) % torch.pi - torch.pi / 4
+        batch = {"batch_idx": targets.images, "cls": targets.labels, "bboxes": boxes}
+        outputs = self.network(pixels.permute(0, 3, 1, 2) / 255)
+        outputs = {k: v if k == "feats" else v.float() for k, v in outputs.items()}
+        with torch.autocast("cpu", enabled=False):
+            return {"all": self.network.loss(batch, outputs)[0].sum() / len(pixels)}
+
+    def export(self, size):
+        model = YOLO(self._yaml)
+        self.network.args, self.network.task = model.model.args, "obb"
+        model.model = self.network
+        return _export(model, size)
