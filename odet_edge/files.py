@@ -1,10 +1,10 @@
 """Writing files so that they appear whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from odet_edge.errors import OdetError, OutputError
 
@@ -15,12 +15,15 @@ StrPath = str | os.PathLike[str]
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block ends without an error."""
     target = Path(path).resolve()
+    draft = target.with_name(f".odet-{os.urandom(8).hex()}{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.parent, prefix=".odet-") as folder:
-            draft = Path(folder, target.name)
+        try:
             yield draft
             draft.replace(target)
+        except BaseException:
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+            raise
     except OdetError:
         raise
     except OSError as error:

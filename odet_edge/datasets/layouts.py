@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from odet_edge.datasets.labels import LabelledImage, Outline, read_text
 from odet_edge.datasets.polygons import is_coco, read_coco, read_geojson, read_json
 from odet_edge.datasets.text import is_yolo, read_dota, read_yolo
@@ -125,6 +123,8 @@ class _Folder:
 
     @cached_property
     def _yolo_names(self) -> dict[int, str]:
+        import yaml  # slow to import, and every command would pay
+
         for path in self._files:
             if path.name == "classes.txt":
                 return dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines()))))

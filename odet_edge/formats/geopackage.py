@@ -11,7 +11,6 @@ from typing import Any
 import shapely
 
 from odet_edge.detections import Detections
-from odet_edge.errors import OutputError
 from odet_edge.formats.common import MEASURES, chunks, on_ground, rounded_scores, run_record
 from odet_edge.geometry.earth import counter_clockwise
 
@@ -57,7 +56,7 @@ def write_geopackage(results: Sequence[Detections], path: Path) -> None:
                 table = f"detections_{index + 1}" if index else "detections"
                 _write_layer(database, table, _register(database, crs, index), members)
     except sqlite3.Error as error:
-        raise OutputError(f"cannot write {path.name}: {error}") from None
+        raise OSError(str(error)) from None
 
 
 def _register(database: sqlite3.Connection, crs: Any, index: int) -> int:

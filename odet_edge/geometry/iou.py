@@ -69,16 +69,24 @@ def has_area(boxes: np.ndarray) -> np.ndarray:
     return np.isfinite(boxes).all(axis=-1) & (boxes[..., 2] > 0) & (boxes[..., 3] > 0)
 
 
-def envelope_polygons(boxes: np.ndarray) -> np.ndarray:
-    """Upright bounds to build an `STRtree` from; None, which it skips, for boxes with no area."""
-    return shapely.box(*np.where(has_area(boxes), box_envelopes(boxes).T, np.nan))
+def envelopes(boxes: np.ndarray) -> np.ndarray:
+    """`[4, N]` upright bounds. Those of a box with no area are NaN, and meet nothing."""
+    with np.errstate(invalid="ignore"):
+        return np.ascontiguousarray(np.where(has_area(boxes), box_envelopes(boxes).T, np.nan))
+
+
+def meeting(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The pairs of `envelopes` that meet, by trying them all: for when `a` or `b` is few."""
+    x0, y0, x1, y1 = a[..., None]
+    cells = np.flatnonzero((x0 < b[2]) & (x1 > b[0]) & (y0 < b[3]) & (y1 > b[1]))
+    return np.divmod(cells, b.shape[1] or 1)  # many times faster than a 2-D `nonzero`
 
 
 def overlapping_pairs(
     a: np.ndarray, a_labels: np.ndarray, b: np.ndarray, b_labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows of `a`, rows of `b` and IoU, for the pairs of one class that overlap."""
-    pairs = shapely.STRtree(envelope_polygons(b)).query(envelope_polygons(a))
+    pairs = shapely.STRtree(shapely.box(*envelopes(b))).query(shapely.box(*envelopes(a)))
     rows, cols = pairs[:, a_labels[pairs[0]] == b_labels[pairs[1]]]
     iou = indexed_iou(a, b, rows, cols)
     return rows[iou > 0], cols[iou > 0], iou[iou > 0]
@@ -97,13 +105,10 @@ def rotated_iou(a: Any, b: Any) -> np.ndarray:
     >>> rotated_iou([], [[0, 0, 1, 1, 0]]).shape
     (0, 1)
     """
-    a, b = (np.where(has_area(rows)[:, None], rows, np.nan) for rows in map(as_box_rows, (a, b)))
-    iou = np.zeros((len(a), len(b)))
-    bounds = box_envelopes(a)
-    left, top, right, bottom = np.ascontiguousarray(box_envelopes(b).T)
+    a, b = as_box_rows(a), as_box_rows(b)
+    iou, a_bounds, b_bounds = np.zeros((len(a), len(b))), envelopes(a), envelopes(b)
     step = max(1, _CELLS_PER_BLOCK // max(1, len(b)))
     for start in range(0, len(a), step):
-        x0, y0, x1, y1 = bounds[start : start + step].T[..., None]
-        rows, cols = np.nonzero((x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top))
+        rows, cols = meeting(a_bounds[:, start : start + step], b_bounds)
         iou[rows + start, cols] = indexed_iou(a, b, rows + start, cols)
     return iou

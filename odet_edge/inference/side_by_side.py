@@ -43,7 +43,7 @@ def side_by_side(
         return search(scene, progress, True)
 
     waiting: deque[tuple[Source, Pending]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads + 1)  # one is usually waiting for the interpreter
     try:
         for scene in scenes:
             is_shared = threads > 1 and _is_small_file(scene)

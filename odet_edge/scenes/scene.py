@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_SIDE = 2_000_000
 _STORED_PIXELS_PER_READ = 4 << 20
+_COLOUR_PROBES = ((0.5, 0.5), (0.2, 0.2), (0.8, 0.2), (0.2, 0.8), (0.8, 0.8))
 
 
 class Patch(NamedTuple):
@@ -106,11 +107,13 @@ class Scene:
         if self._stated_kind != "auto":
             return self._stated_kind
         raster = self._native
-        x, y = raster.width // 2, raster.height // 2
-        window = Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
-        middle = [self._bands.read(raster, window)]
         # Colour anywhere settles it, and saves sampling the whole scene.
-        return sensor_kind(raster, middle if has_colour(middle) else self._bands.sample(raster))
+        for across, down in _COLOUR_PROBES:
+            x, y = int(across * raster.width), int(down * raster.height)
+            window = Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
+            if has_colour(probe := [self._bands.read(raster, window)]):
+                return sensor_kind(raster, probe)
+        return sensor_kind(raster, self._bands.sample(raster))
 
     def scaled(self, scale_x: float, scale_y: float) -> Self:
         """The same scene at these multiples of its native resolution."""
@@ -149,12 +152,20 @@ class Scene:
         area, box = self._stored_area(window)
         pixels, valid = self._read_stored(area)
         size = window.width, window.height
-        resized = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, box))
+        # Averaging whole blocks first is several times cheaper than filtering every pixel.
+        x, y = block = self._block()
+        coarse = Image.fromarray(pixels).reduce(block) if x * y > 1 else Image.fromarray(pixels)
+        within = box[0] / x, box[1] / y, box[2] / x, box[3] / y
+        resized = np.asarray(coarse.resize(size, Image.Resampling.BILINEAR, within))
         if valid is None:
             return resized, True
         return resized, np.asarray(
             Image.fromarray(valid).resize(size, Image.Resampling.NEAREST, box)
         )
+
+    def _block(self) -> tuple[int, int]:
+        """How many whole stored pixels fit in a working one, across and down."""
+        return self._stored.width // self.width or 1, self._stored.height // self.height or 1
 
     def _stored_area(self, window: Window) -> tuple[Window, tuple[float, float, float, float]]:
         """The stored pixels that resampling `window` reads, and where it lies among them."""
@@ -162,9 +173,11 @@ class Scene:
         step_x, step_y = stored.width / self.width, stored.height / self.height
         left, right = window.left * step_x, min(window.right * step_x, stored.width)
         top, bottom = window.top * step_y, min(window.bottom * step_y, stored.height)
-        rim = ceil(max(step_x, step_y))
-        area = Window(floor(left) - rim, floor(top) - rim, ceil(right) + rim, ceil(bottom) + rim)
-        area = area.within(stored.width, stored.height)
+        rim, (x, y) = ceil(max(step_x, step_y)), self._block()
+        # On the scene's own grid of blocks, so that a pixel is the same in every window.
+        low = floor((left - rim) / x) * x, floor((top - rim) / y) * y
+        high = ceil((right + rim) / x) * x, ceil((bottom + rim) / y) * y
+        area = Window(*low, *high).within(stored.width, stored.height)
         return area, (left - area.left, top - area.top, right - area.left, bottom - area.top)
 
     def _read_stored(self, window: Window) -> Patch:

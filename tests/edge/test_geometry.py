@@ -182,6 +182,21 @@ def test_nms_is_plain_greedy_nms(threshold, class_count):
     assert rotated_nms(boxes, scores, threshold, labels).tolist() == expected
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_nms_is_greedy_among_piles_and_scattered_boxes(seed):
+    rng = np.random.default_rng(seed)
+    piles = random_boxes(seed, 3, 900).repeat(200, axis=0) + rng.normal(0, 0.5, (600, 5))
+    boxes = rng.permutation(np.vstack([piles, random_boxes(seed + 9, 1400, 900)]))
+    boxes = boxes[
+        np.argsort(rng.random(2000) + seed * np.isin(boxes[:, 0], piles[:, 0], invert=True))
+    ]
+    iou, kept = rotated_iou(boxes, boxes), []
+    for index in range(len(boxes)):
+        if not (iou[index, kept] > 0.3).any():
+            kept.append(index)
+    assert rotated_nms(boxes, -np.arange(2000), 0.3).tolist() == kept
+
+
 def test_nms_on_a_long_chain_keeps_every_other_link():
     boxes = np.tile([0.0, 0, 10, 10, 0], (20_000, 1))
     boxes[:, 0] = np.arange(20_000) * 6
