@@ -63,7 +63,7 @@ def draw(times, scores, path):
 @click.command()
 @click.argument("root", type=click.Path(resolve_path=True, path_type=Path))
 @click.argument("folder", type=Path)
-@click.option("--minutes", default=15.0, help="On one core, for each model not yet in FOLDER.")
+@click.option("--minutes", default=10.0, help="On one core, for each model not yet in FOLDER.")
 def main(root, folder, minutes):
     recipe, threads = load_recipe("edge_starter"), torch.get_num_threads()
     data = Data.read(recipe, root)

@@ -1,9 +1,8 @@
 """Sparing a two-stage model's second stage the proposals that are plainly background."""
 
-import logging
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from math import log as ln
+from math import log
 
 import numpy as np
 import onnx
@@ -14,9 +13,7 @@ from odet_edge.inference.network import Network
 from odet_edge.spec import ModelSpec
 from odet_export.models.two_stage import NO_FLOOR
 
-log = logging.getLogger(__name__)
-
-_CHANCES = (0.2, 0.05, 0.01, 0.002)  # that a proposal holds an object: the floors to try
+_CHANCES = [0.2 / 2**step for step in range(8)]  # that a proposal holds an object
 _KEPT_SHARE, _FEWEST_BOXES, _MOST_WINDOWS = 0.995, 20, 24
 
 
@@ -28,7 +25,7 @@ def without_background(
 ) -> onnx.ModelProto | None:
     """The graph with a floor under its proposals, if it has any and `windows` show a safe one.
 
-    That is one step below the highest floor that keeps the boxes of half the default score.
+    That is half the highest floor that keeps the boxes of half the default score.
     """
     floors = [tensor for tensor in graph.graph.initializer if _is_floor(tensor)]
     if not floors:
@@ -42,20 +39,20 @@ def without_background(
         copy = onnx.ModelProto()
         copy.CopyFrom(graph)
         tensor = next(filter(_is_floor, copy.graph.initializer))
-        logit = np.array(ln(chance / (1 - chance)), np.float32)
+        logit = np.array(log(chance / (1 - chance)), np.float32)
         tensor.CopyFrom(numpy_helper.from_array(logit, tensor.name))
         return copy
 
-    for chance, safer in pairwise(_CHANCES):
+    def keeps_enough(chance: float) -> bool:
         network = load(floored(chance))
         kept = [
             match(found, network(window, score), TOLERANCES[spec.precision]).found
             for found, window in zip(expected, windows, strict=True)
         ]
-        if np.concatenate(kept).mean() >= _KEPT_SHARE:
-            log.info("dropping the proposals that score under %g", safer)
-            return floored(safer)
-    return None
+        return bool(np.concatenate(kept).mean() >= _KEPT_SHARE)
+
+    safe = _CHANCES[bisect_left(_CHANCES, True, hi=len(_CHANCES) - 1, key=keeps_enough) + 1 :]
+    return floored(safe[0]) if safe else None
 
 
 def _is_floor(tensor: onnx.TensorProto) -> bool:

@@ -44,17 +44,20 @@ class Agreement:
 class Check:
     """The share of each side's best boxes that are among the other side's best candidates.
 
-    A side's best boxes are its detections, made up to a few with its next best however low they
-    score, so two models that find nothing still have to agree on something.
+    A side's best boxes are those of half the default score. Where they are few, its next best make
+    them up however low they score, so two models that find nothing must still agree on something.
     """
 
     def __init__(self, reference: Network, spec: ModelSpec, windows: Sequence[np.ndarray]) -> None:
         self._spec, self._windows = spec, windows
         self._expected = [_candidates(reference, window) for window in windows]
+        self._counts = [len(_best_boxes(found, spec, 0).scores) for found in self._expected]
 
     def __call__(self, export: Network, window_count: int | None = None) -> Agreement:
         spec, windows, matches = self._spec, self._windows[:window_count], []
-        fewest = max(_FEWEST_BOXES, _FEWEST_IN_ALL // len(windows))
+        # Only if need be: which background a two-stage model happens to propose is all but random.
+        is_sparse = sum(self._counts[:window_count]) < _FEWEST_IN_ALL
+        fewest = max(_FEWEST_BOXES, _FEWEST_IN_ALL // len(windows)) if is_sparse else 0
         for window, expected in zip(windows, self._expected, strict=False):
             sides = expected, _candidates(export, window)
             for ours, theirs in (sides, sides[::-1]):
@@ -75,5 +78,5 @@ def _candidates(network: Network, window: np.ndarray) -> Candidates:
 
 def _best_boxes(candidates: Candidates, spec: ModelSpec, fewest: int) -> Candidates:
     kept = best(candidates, _MOST_CANDIDATES).after_nms(spec)
-    count = np.clip((kept.scores >= spec.score_threshold).sum(), fewest, _MOST_BOXES)
+    count = np.clip((kept.scores >= spec.score_threshold / 2).sum(), fewest, _MOST_BOXES)
     return best(kept, int(count))

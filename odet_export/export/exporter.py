@@ -86,8 +86,9 @@ def export_onnx(
     if check and agreement and (lean := without_background(graph, windows[kept_back:], spec, load)):
         if (its_agreement := check(load(lean))).holds:
             graph, agreement = lean, its_agreement
+            log.info("background proposals are dropped")
         else:
-            log.info("that costs too much agreement, so every proposal is kept")
+            log.info("every proposal is kept, as the agreement needs them")
 
     network = load(graph)
     if check and agreement is None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxruntime.quantization.calibrate import TensorData, create_calibrator, save_tensors_data
 
 from odet_edge.inference.model_file import INPUTS
 from odet_export.export.bias_correction import correct_biases, input_means
 from odet_export.export.graph import LAYER_TYPES, hidden_nodes
+from odet_export.export.pixel_input import read_pixels_directly
 
 _ARITHMETIC = ("Add", "Mul")
 _OPERATORS = (
@@ -76,7 +76,7 @@ class Quantizer:
             )
         quantized = onnx.load(self._folder / "int8.onnx")
         correct_biases(quantized.graph, self._graph, self._means)
-        _read_pixels_directly(quantized.graph)
+        read_pixels_directly(quantized.graph)
         return quantized
 
 
@@ -100,29 +100,6 @@ def _silu_inputs(graph: onnx.GraphProto) -> list[str]:
     gates = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
     products = (node.input for node in graph.node if node.op_type == "Mul")
     return [gates[name] for factors in products for name in factors if gates.get(name) in factors]
-
-
-def _read_pixels_directly(graph: onnx.GraphProto) -> None:
-    """Where casting, centring and quantising the pixels gives the pixels back, skip all three."""
-    producers = {output: node for node in graph.node for output in node.output}
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    last = next((node for node in graph.node if node.op_type == "QuantizeLinear"), None)
-    if last is None:
-        return
-    chain = [last]
-    while chain[0].input[0] in producers:
-        chain.insert(0, producers[chain[0].input[0]])
-    if [node.op_type for node in chain] != ["Cast", "Sub", "Transpose", "QuantizeLinear"]:
-        return
-    cast, centre, transpose, _ = chain
-    offset, scale, zero_point = (
-        numpy_helper.to_array(constants[name]) for name in (centre.input[1], *last.input[1:])
-    )
-    if scale == 1 and (offset == zero_point).all():
-        transpose.input[0], transpose.output[0] = cast.input[0], last.output[0]
-        for node in (cast, centre, last):
-            graph.node.remove(node)
-        graph.initializer.remove(constants[centre.input[1]])
 
 
 @contextmanager

@@ -28,8 +28,7 @@ def draw_progress(history: Sequence[Mapping[str, Any]], path: Path) -> None:
         names, steps = list(entries[-1][key] if entries else ()), [e["step"] for e in entries]
         lines = [axes.plot(steps, [e[key].get(name) for e in entries], ".-")[0] for name in names]
         axes.legend(lines, names, frameon=False)
-        axes.set(title=title, xlabel="step", xlim=(0, None))
-        axes.set(**{"yscale": "log"} if key == "loss" else {"ylim": (0, 1)})
+        axes.set(title=title, xlabel="step", xlim=(0, None), ylim=(0, None if key == "loss" else 1))
         axes.grid(alpha=0.3)
     _save(figure, path)
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ import onnxruntime
 import onnxsim
 import pytest
 from onnx import helper
+from PIL import Image
 
 from odet_edge import Detector
 from odet_edge.inference.model_file import locate
+from odet_export.export import quantize
 from odet_export.export.exporter import export_onnx
 from odet_export.sources import open_source
 from tests.export.conftest import FAMILIES
@@ -71,6 +74,21 @@ def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     kinds = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
     assert kinds["Conv"] + kinds["FusedConv"] <= 10 < 40 <= kinds["QLinearConv"]  # the heads' last
     assert kinds["QGemm"] == (2 if family.endswith("rcnn") else 0)
+
+
+def test_reading_pixels_in_runs_changes_no_result(crowded, monkeypatch):
+    Image.fromarray(crowded[:256, :256]).save("a.png")
+    export = partial(
+        export_onnx, open_source("starter"), precision="int8", images=["a.png"], force=True
+    )
+    export("runs.onnx")
+    monkeypatch.setattr(quantize, "read_pixels_directly", lambda graph: None)
+    export("plain.onnx")
+    assert "run_shape" in {tensor.name for tensor in onnx.load("runs.onnx").graph.initializer}
+    runs, plain = (
+        Detector(f"{name}.onnx").network(crowded[:96, :160], 0) for name in ("runs", "plain")
+    )
+    np.testing.assert_array_equal(runs.boxes, plain.boxes)
 
 
 def test_no_proposals_is_no_boxes(published, crowded):

@@ -2,11 +2,14 @@
 
 import os
 import sys
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from PIL import Image
 from safetensors.torch import load_file
 
 from odet_edge import Detector, rotated_iou
@@ -19,27 +22,47 @@ from odet_export.training.processes import Process
 from odet_export.training.recipe import load_recipe
 from odet_export.training.run import Run
 from tests.export.conftest import FAMILIES, SMALL_MODELS, recipe_file, train
-from tests.support import BIN, assert_refused, invoke, run
+from tests.support import BIN, assert_refused, f1, invoke, run
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 STILL = {"steps": 1, "learning_rate": 1e-12, "frozen_norms": True}
 
 
+@pytest.fixture(scope="module")
+def overfitted(one_image, tmp_path_factory):
+    @cache
+    def make(family):
+        flips = {"rotate": 0, "scale": [1, 1], "far_scale_share": 0, "background": 0}
+        keys = {"steps": 160, "crops": [128], "batch_size": 2, "augmentation": flips}
+        recipe = recipe_file(architecture=family, model=SMALL_MODELS[family], **keys)
+        train(recipe, "--data", one_image, "-o", folder := tmp_path_factory.mktemp(family))
+        return folder
+
+    return make
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_overfits_and_exports(one_image, family):
-    flips = {"rotate": 0, "scale": [1, 1], "far_scale_share": 0, "background": 0}
-    recipe = recipe_file(
-        architecture=family, model=SMALL_MODELS[family], steps=160, crops=[128], batch_size=2,
-        augmentation=flips,
-    )  # fmt: skip
-    train(recipe, "--data", one_image, "-o", "run")
-    assert invoke("onnx", "run", command=cli.main).exit_code == 0
+def test_every_family_overfits_and_exports(overfitted, one_image, family):
+    assert invoke("onnx", overfitted(family), "-o", "run.onnx", command=cli.main).exit_code == 0
     detector = Detector("run.onnx")
     for image in read_dataset(one_image, "train"):
         found = detector.detect(image.path, score=0.05)[: len(image.boxes)]
         iou = rotated_iou(image.boxes, found.boxes)
         assert iou.max(axis=1).min() > 0.5
         assert found.labels[iou.argmax(axis=1)].tolist() == [0, 1, 0, 1]
+
+
+def test_int8_drops_background_proposals_and_keeps_the_objects(overfitted, one_image):
+    pixels = np.asarray(Image.open(one_image / "0.png"))
+    Image.fromarray(np.tile(pixels, (3, 3, 1))).save("a.png")
+    run = overfitted("oriented_rcnn")
+    export = partial(invoke, "onnx", run, "--int8", "a.png", command=cli.main)
+    assert "proposals are dropped" in export("-o", "lean.onnx").stderr
+    export("-o", "whole.onnx", "--force")
+    lean, whole = Detector("lean.onnx"), Detector("whole.onnx")
+    few, many = (len(detector.network(pixels, 0).scores) for detector in (lean, whole))
+    assert few < many / 2
+    assert f1(whole.detect(pixels), lean.detect(pixels), iou=0.8) == 1
 
 
 @pytest.mark.parametrize("family", FAMILIES)
