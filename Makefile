@@ -6,7 +6,7 @@ DATA ?= ../shared/data
 export PATH := $(DEV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench starter
+.PHONY: demo test lint bench starter sar-ships
 
 # The runtime alone, on the simulated sample scene.
 demo: $(DEMO)/.installed
@@ -24,16 +24,26 @@ lint: $(DEV)/.installed
 	mypy
 
 bench: $(DEV)/.installed
-	python -m benchmarks.nms
 	python -m benchmarks.scene $(DATA)/dota/images
+	python -m benchmarks.small_images examples/harbour.tif $(DATA)/aerial/train/images
+	python -m benchmarks.geometry
+	python -m benchmarks.results $(DATA)/dota/images
 	python -m benchmarks.families $(DATA)/dota/images
+	python -m benchmarks.training $(DATA)/aerial $(DATA)/dota/images
+	python -m benchmarks.sampled_iou
 	python -m benchmarks.helper $(DATA)/rasters/marina.tif
 	python -m benchmarks.memory $(DATA)/rasters/marina.tif
+	python -m benchmarks.trained_parity $(DATA)/ssdd runs/parity
+	python -m benchmarks.tradeoff $(DATA) runs/tradeoff
 
-# Trains the starter, or resumes it, and replaces the bundled files.
+# Each trains a bundled model, or resumes it, and replaces its files.
 starter: $(DEV)/.installed
 	odet-export train edge_starter --data $(DATA) -o runs/starter
 	python -m odet_export.bundle runs/starter starter $(DATA)/aerial $(DATA)/ssdd
+
+sar-ships: $(DEV)/.installed
+	odet-export train edge_ssdd --data $(DATA)/ssdd -o runs/sar-ships
+	python -m odet_export.bundle runs/sar-ships sar-ships $(DATA)/ssdd
 
 $(DEMO)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)

@@ -1,13 +1,14 @@
 """The images and classes that a recipe asks for."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from odet_edge.datasets import LabelledImage, read_dataset
 from odet_edge.errors import DatasetError
+from odet_edge.geometry.iou import has_area
 from odet_export.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -24,10 +25,9 @@ class Data:
         training, validation = [], {}
         for source in recipe.datasets:
             root = folder / source.path
-            train, val = (
-                [image.renamed(source.rename) for image in read_dataset(root, split)]
-                for split in ("train", "val")
-            )
+            splits = [read_dataset(root, split) for split in ("train", "val")]
+            _warn_of_unused(root, splits[0], source.rename)
+            train, val = ([image.renamed(source.rename) for image in split] for split in splits)
             if not train:
                 raise DatasetError(f"{root} has no images in its train split")
             training.append([replace(i, boxes=i.boxes + [*source.offset, 0, 0, 0]) for i in train])
@@ -37,6 +37,14 @@ class Data:
                 log.warning("%s has no val split, so it will not be scored", root)
         classes = _choose_classes(recipe, [image for part in training for image in part])
         return cls(classes, training, validation)
+
+
+def _warn_of_unused(root: Path, images: Sequence[LabelledImage], renamed: Iterable[str]) -> None:
+    labelled = {name.casefold() for image in images for name in image.names}
+    if absent := [name for name in renamed if name.casefold() not in labelled]:
+        log.warning("%s has no class %s to rename", root, ", ".join(absent))
+    if flat := [image.path for image in images if not has_area(image.boxes).all()]:
+        log.warning("boxes with no area are left out, in %d images such as %s", len(flat), flat[0])
 
 
 def _choose_classes(recipe: Recipe, images: Sequence[LabelledImage]) -> tuple[str, ...]:

@@ -58,7 +58,8 @@ class Run:
         self._recipe = recipe = recipe.settled(start.spec.architecture)
 
         # On a CPU, workers would only take cores from the model.
-        self._workers = 0 if process.device.type == "cpu" else min(_MOST_WORKERS, usable_cores())
+        spare_cores = 0 if process.device.type == "cpu" else usable_cores() // process.count
+        self._workers = min(_MOST_WORKERS, spare_cores)
         cache = CACHE_BYTES // max(1, self._workers) // len(recipe.datasets)
         corpora = [Corpus(part, self._data.classes, cache) for part in self._data.training]
         self._batches = Batches(corpora, recipe, process.rank)

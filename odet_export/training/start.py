@@ -20,6 +20,8 @@ _SMALLEST_WINDOW, _LARGEST_OVERLAP = 512, 200
 
 
 def first_checkpoint(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
+    if recipe.frozen_norms and not (recipe.init or recipe.imagenet):
+        raise OptionError("this recipe has frozen_norms, so it needs trained ones: give --init")
     parent = load_checkpoint(recipe.init) if recipe.init else None
     architecture = parent.spec.architecture if parent else recipe.architecture
     if architecture != recipe.settled(architecture).architecture:

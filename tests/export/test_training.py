@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import time
 from itertools import product
@@ -176,3 +177,22 @@ def test_the_runs_folder(bars):
     assert {path.name for path in Path("run").iterdir()} == names
     assert json.loads(Path("run/log.jsonl").read_text().splitlines()[-1])["map50"]
     assert "already finished" in train("run/recipe.json", "--data", bars, "-o", "run").stderr
+
+
+def test_labels_that_go_unused_are_named(one_image):
+    shutil.copytree(one_image, "data")
+    with Path("data/0.txt").open("a") as file:
+        file.write("\n5 5 9 9 9 9 5 5 red 0")
+    recipe = recipe_file(steps=1, classes=["red"], datasets=[{"rename": {"gren": "red"}}])
+    said = train(recipe, "--data", "data", "-o", "run").stderr
+    for words in ("no class gren", "no area", "background: green", "no val split"):
+        assert words in said
+
+
+def test_loader_processes_give_the_same_batches(bars):
+    """A GPU's batches come from other processes, which macOS starts afresh."""
+    batches = Batches([Corpus(read_dataset(bars, "train"), ["green", "red"])], Recipe(crops=[64]))
+    (loaded,) = torch.utils.data.DataLoader(
+        batches, None, sampler=[7], num_workers=1, multiprocessing_context="spawn"
+    )
+    torch.testing.assert_close(loaded, batches[7], rtol=0, atol=0)

@@ -111,6 +111,7 @@ def test_an_imagenet_backbone_comes_from_timm(one_image):
         ({"architecture": "rotated_fcos", "model": {"backbon": "a"}}, "backbon: unknown key"),
         ({"architecture": "rotated_rtmdet", "imagenet": True}, "no ImageNet weights"),
         ({"model": {"backbone": "resnet18"}}, "for the published families"),
+        ({"extends": "fine_tune"}, "give --init"),
         ({"architecture": "yolo_obb", "init": "starter"}, "starter is edge-s"),
     ],
 )
