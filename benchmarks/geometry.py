@@ -8,13 +8,13 @@ import shapely
 import torch
 
 from benchmarks.peers import oriented_det as peer
-from benchmarks.timing import once, race, report
+from benchmarks.timing import race, report
 from odet_edge import rotated_iou, rotated_nms
 from odet_edge.geometry import box_corners
 
 THRESHOLD = 0.3
 OBJECTS = 100  # the columns of the IoU matrix
-PATIENCE = 0.4  # seconds: a peer that takes longer sits out the next size
+SLOW = 400  # ms: a peer that takes longer sits out the next size
 
 
 def scattered(count, rng):
@@ -99,10 +99,9 @@ def main():
             resting = set()
             for count in (100, 1_000, 10_000, 100_000, 1_000_000):
                 work = {k: v for k, v in contenders(shape(count, rng)).items() if k not in resting}
-                times = {name: once(call) for name, call in work.items()}
-                times |= race({k: work[k] for k in work if times[k] < 100}, 5)
+                times = race(work, 5, patience=100)
                 report(f"{task}, {count:,} boxes, {shape.__name__}", times, ["odet-edge"])
-                resting |= {k for k in times if times[k] > 1000 * PATIENCE and k != "odet-edge"}
+                resting |= {k for k in times if times[k] > SLOW and k != "odet-edge"}
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def main():
     for name, size in SIZES.items():
         a, b = overlapping_pairs(*size, rng)
         work = {"exact": partial(paired_iou, a, b), "sampled": partial(sampled_iou, a, b)}
-        report(f"{PAIRS:,} pairs of {name}", race(work, 7), ["exact"])
+        report(f"{PAIRS:,} pairs of {name}", race(work, 15), ["exact"])
         exact = paired_iou(a.double(), b.double())
         for spacing in (2, 4):
             error = (sampled_iou(a, b, spacing) - exact).abs()

@@ -19,10 +19,12 @@ def once(work):
     return 1000 * (perf_counter() - started)
 
 
-def race(contenders, rounds):
-    """Each contender's median milliseconds, after a run to warm up."""
-    laps = [[once(work) for work in contenders.values()] for _ in range(rounds + 1)]
-    return dict(zip(contenders, map(median, zip(*laps[1:], strict=True)), strict=True))
+def race(contenders, rounds, patience=20_000):
+    """Median milliseconds after a warm-up, or the warm-up's own if it outlasts `patience`."""
+    first = {name: once(work) for name, work in contenders.items()}
+    quick = [name for name in first if first[name] <= patience]
+    laps = [[once(contenders[name]) for name in quick] for _ in range(rounds)]
+    return first | dict(zip(quick, map(median, zip(*laps, strict=True)), strict=True))
 
 
 def report(title, milliseconds, ours):
