@@ -54,7 +54,7 @@ class Run:
         start = (
             Checkpoint.load(folder) if is_resumed else first_checkpoint(recipe, self._data.classes)
         )
-        self._spec, self._settings = start.spec, start.settings
+        self._spec, self._settings, self._parentage = start.spec, start.settings, start.spec.origin
         self._recipe = recipe = recipe.settled(start.spec.architecture)
 
         # On a CPU, workers would only take cores from the model.
@@ -149,10 +149,13 @@ class Run:
             "progress": self._schedule.progress,
             "spent": self._schedule.spent,
             "history": self._history,
+            "parentage": self._parentage,
             "trainer": self._trainer.state_dict(),
         }
         origin = f"trained by odet-export for {self._trainer.steps:,} steps"
-        spec = replace(self._spec, origin=origin)
+        spec = replace(
+            self._spec, origin="; before that, ".join(filter(None, [origin, self._parentage]))
+        )
         return Checkpoint(spec, self._trainer.average.state_dict(), state, self._settings)
 
     def _resume(self, saved: Checkpoint) -> None:
@@ -166,7 +169,7 @@ class Run:
                 f"{self._folder} holds a run of another recipe or other classes: "
                 "choose a new folder"
             )
-        self._history = state["history"]
+        self._history, self._parentage = state["history"], state["parentage"]
         self._trainer.load_state_dict(state["trainer"])
         schedule = self._schedule
         schedule.progress, schedule.spent_before = state["progress"], state["spent"]

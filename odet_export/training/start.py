@@ -49,6 +49,7 @@ def first_checkpoint(recipe: Recipe, classes: tuple[str, ...]) -> Checkpoint:
         classes,
         architecture,
         gsd_ranges={str(kind): span for kind, span in recipe.gsd_ranges.items()},
+        origin=parent.spec.origin if parent else "",
         licence=terms if recipe.licence in terms else f"{recipe.licence} {terms}".strip(),
         **windows,  # type: ignore[arg-type]
     )

@@ -63,6 +63,7 @@ def test_fine_tuning_keeps_the_known_classes_and_the_starters_terms(bars):
     train(recipe, "--data", bars, "-o", "run")
     tuned, starter = Checkpoint.load("run"), Checkpoint.load("starter")
     assert (tuned.spec.classes, tuned.spec.licence) == (("green", "ship"), starter.spec.licence)
+    assert tuned.spec.origin.endswith(f"1 steps; before that, {starter.spec.origin}")
     ours, theirs = (c.weights["network.outputs.0.weight"].float() for c in (tuned, starter))
     torch.testing.assert_close(ours[1:], theirs[[1, *range(4, 11)]])
 

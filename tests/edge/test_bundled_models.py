@@ -1,4 +1,4 @@
-"""The bundled model."""
+"""The bundled models."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ def test_the_sample_scene_is_what_its_script_makes(harbour):
     assert np.abs(simulate().astype(int) - harbour).max() <= 1
 
 
-@pytest.mark.parametrize("model", ["starter-int8", "starter-float"])
+@pytest.mark.parametrize("model", ["starter-int8", "starter-float", "sar-ships"])
 def test_it_finds_the_simulated_ships_and_nothing_else(model):
     found = Detector(model).detect(HARBOUR)
     assert found.counts() == {"ship": len(SHIPS)}
@@ -29,12 +29,15 @@ def test_it_boxes_the_marinas_boats_in_colour_and_in_grey(detector, data, marina
     assert f1(found, detector.detect(marina.mean(axis=2).astype("u1"))) > 0.8
 
 
-@pytest.mark.parametrize(("dataset", "least"), [("aerial", 78), ("ssdd", 85)])
-def test_its_accuracy_in_int8_and_in_float(detector, data, dataset, least):
+@pytest.mark.parametrize(
+    ("name", "dataset", "least"),
+    [("starter", "aerial", 82.5), ("starter", "ssdd", 89.5), ("sar-ships", "ssdd", 90)],
+)
+def test_accuracy_in_int8_and_in_float(data, name, dataset, least):
     images = read_dataset(data / dataset, "val")
     int8, full = (
-        average_precisions(partial(model.detect, score=0.01), images)
-        for model in (detector, Detector("starter-float"))
+        average_precisions(partial(Detector(f"{name}-{kind}").detect, score=0.01), images)
+        for kind in ("int8", "float")
     )
     assert int8["mAP50"] >= least
     assert int8["mAP50"] >= full["mAP50"] - 1
@@ -45,3 +48,9 @@ def test_its_files_fit_in_fifteen_megabytes():
     files = list(ROOT.glob("odet_*/*/starter*"))
     assert len(files) == 3
     assert sum(file.stat().st_size for file in files) <= 15e6
+
+
+def test_sar_ships_owes_nothing_to_academic_data():
+    spec = Detector("sar-ships").spec
+    assert (spec.classes, spec.licence.split(",")[0]) == (("ship",), "Apache-2.0")
+    assert "cademic" not in spec.licence
