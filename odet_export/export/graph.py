@@ -2,14 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import onnx
 import onnxsim
 import torch
+from onnx import helper
 from torch import Tensor, nn
 
 from odet_edge.inference.model_file import INPUTS, OUTPUTS
+from odet_edge.inference.providers import cpu_session, usable_cores
+
+Feeds = Iterable[Mapping[str, np.ndarray]]
 
 OPSET = 17  # later ones lack CUDA kernels for common operators
 LAYER_TYPES = ("Conv", "Gemm")
@@ -78,6 +83,24 @@ def hidden_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
         after = _reached(nodes, {n.output[0] for n in layers}, "input", "output")
         hidden |= before & (after | {node.name for node in layers})
     return [node for node in nodes if node.name in hidden]
+
+
+def probe(
+    model: onnx.ModelProto, tensors: Sequence[str], feeds: Feeds
+) -> Iterator[Sequence[np.ndarray]]:
+    """The values of these float tensors, for each feed."""
+    if not tensors:
+        return
+    probed = onnx.ModelProto()
+    probed.CopyFrom(model)
+    probed.graph.ClearField("output")
+    for name in dict.fromkeys(tensors):
+        probed.graph.output.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        )
+    session = cpu_session(probed.SerializeToString(), usable_cores())
+    del probed
+    yield from (session.run(tensors, feed) for feed in feeds)
 
 
 def _reached(

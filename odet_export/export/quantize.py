@@ -11,9 +11,11 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from onnxruntime.quantization.calibrate import TensorData, create_calibrator, save_tensors_data
 
 from odet_edge.inference.model_file import INPUTS
-from odet_export.export.bias_correction import correct_biases, input_means
+from odet_export.export.bias_correction import correct_rounding, input_means
+from odet_export.export.equalize import equalized, last_pairs
 from odet_export.export.graph import LAYER_TYPES, hidden_nodes
 from odet_export.export.pixel_input import read_pixels_directly
+from odet_export.export.rounding import input_covariances
 
 _ARITHMETIC = ("Add", "Mul")
 _OPERATORS = (
@@ -25,10 +27,14 @@ _MEAN_WINDOWS = 32
 _SILU_FLOOR = np.float32(-7)  # below it SiLU is within 0.007 of 0, so steps there are wasted
 
 
+def _feeds(windows: Sequence[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+    no_boxes = np.array(2, np.float32)
+    return (dict(zip(INPUTS, (window[None], no_boxes), strict=True)) for window in windows)
+
+
 class _Windows(CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, windows: Sequence[np.ndarray]) -> None:
-        no_boxes = np.array(2, np.float32)
-        self._feeds = (dict(zip(INPUTS, (w[None], no_boxes), strict=True)) for w in windows)
+        self._feeds = _feeds(windows)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self._feeds, None)
@@ -38,13 +44,16 @@ class Quantizer:
     """Calibrates once, in the scratch `folder`, and then quantises any choice of layers."""
 
     def __init__(self, model: onnx.ModelProto, windows: Sequence[np.ndarray], folder: Path) -> None:
+        model = equalized(model, _feeds(windows))
         self._folder, self._source = folder, folder / "float.onnx"
         onnx.save(model, self._source)
         self._layer_of = _quantizable(model)
         self.layers = list(dict.fromkeys(self._layer_of.values()))
 
         self._graph = model.graph
-        self._means = input_means(model, iter(_Windows(windows[:_MEAN_WINDOWS]).get_next, None))
+        self._means = input_means(model, _feeds(windows[:_MEAN_WINDOWS]))
+        towers = [hidden for hidden, _ in last_pairs(model)]
+        self._covariances = input_covariances(model, towers, _feeds(windows[:_MEAN_WINDOWS]))
 
         extremes = np.zeros_like(windows[0])
         extremes[0, 0] = 255  # dim calibration images must not clip the pixels of bright scenes
@@ -75,7 +84,7 @@ class Quantizer:
                 reduce_range=True,
             )
         quantized = onnx.load(self._folder / "int8.onnx")
-        correct_biases(quantized.graph, self._graph, self._means)
+        correct_rounding(quantized.graph, self._graph, self._means, self._covariances)
         read_pixels_directly(quantized.graph)
         return quantized
 
