@@ -34,6 +34,7 @@ bench: $(DEV)/.installed
 	python -m benchmarks.helper $(DATA)/rasters/marina.tif
 	python -m benchmarks.memory $(DATA)/rasters/marina.tif
 	python -m benchmarks.trained_parity $(DATA)/ssdd runs/parity
+	python -m benchmarks.proposals $(DATA)/ssdd runs/proposals
 	python -m benchmarks.tradeoff $(DATA) runs/tradeoff
 
 # Each trains a bundled model, or resumes it, and replaces its files.

@@ -32,16 +32,16 @@ def in_pytorch(path):
     return detect
 
 
-def yolo_contenders(model, pixels):
+def yolo_contenders(whole, headless, pixels):
     """Its network alone, on windows that are already in memory: no reading and no merging."""
-    session = onnxruntime.InferenceSession(model)
+    session = onnxruntime.InferenceSession(whole)
     tiles = Tiling(1024, 200, free=False).tiles(*pixels.shape[:2])
     windows = [np.moveaxis(pixels[tile.window.slices], 2, 0)[None] for tile in tiles]
     feeds = [{"images": np.ascontiguousarray(window, "f4") / 255} for window in windows]
     return {
         "YOLO26n, ONNX Runtime": lambda: [session.run(None, feed) for feed in feeds],
-        "YOLO26n, OpenVINO": partial(openvino.runner(model, "LATENCY"), feeds),
-        "YOLO26n, OpenVINO streams": partial(openvino.runner(model, "THROUGHPUT"), feeds),
+        "YOLO26n, OpenVINO": partial(openvino.runner(headless, "LATENCY"), feeds),
+        "YOLO26n, OpenVINO streams": partial(openvino.runner(headless, "THROUGHPUT"), feeds),
     }
 
 
@@ -53,7 +53,7 @@ def against_peers(detector, pixels, yolo):
             "helper": partial(ask, process, path=str(path)),
             "command": partial(command, "detect", path),
         }
-        peers = {"starter in PyTorch eager": in_pytorch(path), **yolo_contenders(yolo, pixels)}
+        peers = {"starter in PyTorch eager": in_pytorch(path), **yolo_contenders(*yolo, pixels)}
         title = f"{len(pixels)} px, {len(detector.detect(path)):,} objects"
         report(title, race(ours | peers, 7), list(ours))
 
@@ -80,7 +80,9 @@ def by_format(detector, pixels):
 def main(images):
     detector = Detector(provider="cpu")
     with TemporaryDirectory() as folder, chdir(folder):
-        yolo = ultralytics.export("yolo26n-obb", 1024, nms=False)
+        # OpenVINO cannot load the graph that picks its own best boxes, and is spared that work.
+        whole = Path(ultralytics.export("yolo26n-obb", 1024, nms=False)).rename("whole.onnx")
+        yolo = whole, ultralytics.export("yolo26n-obb", 1024)
         for side in (1024, 4096):
             against_peers(detector, mosaic(images, side), yolo)
         by_format(detector, mosaic(images, 4096))

@@ -4,13 +4,10 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
-from PIL import Image
 
 from benchmarks.accuracy import average_precisions
 from benchmarks.peers import oriented_det as peer
 from benchmarks.peers.oriented_det_training import train
-from benchmarks.timing import race, report
 from odet_edge import Detector
 from odet_edge.datasets import read_dataset
 from odet_edge.inference.pipeline import Pipeline
@@ -19,7 +16,6 @@ from odet_edge.scenes import open_scene
 from odet_export.export.check import Check
 from odet_export.export.exporter import export_onnx
 from odet_export.export.images import sample_windows
-from odet_export.published.config import merged
 from odet_export.sources import open_source
 
 _SSDD = {"class_names": ["ship"], "preprocessing": {"target_size": 512}}
@@ -52,28 +48,6 @@ def detect_with(network, spec, path):
         return Pipeline(network, spec, Options(score=0.05)).run(scene)
 
 
-def time_as_published(path, config, ssdd, images):
-    """The two-stage model with the zoo's window and its 6,000 proposals, against their ONNX."""
-    proposals = dict.fromkeys(_FEW_PROPOSALS, 6000)
-    config = merged(config, {"preprocessing": {"target_size": [1024] * 2}, "production": proposals})
-    config["production"]["inference_pre_nms_score_threshold"] = config["production"][
-        "score_threshold"
-    ]
-    peer.write_config(config, copy := path.with_stem("as-published"))
-    source, file = open_source(str(path), str(copy.with_suffix(".json"))), copy.with_suffix(".onnx")
-    print(export_onnx(source, file, precision="int8", images=[ssdd]))
-    tiles = [
-        np.asarray(Image.open(image.path).convert("RGB").crop((0, 0, 256, 256))) for image in images
-    ]
-    window = np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 16, 4)])
-    model = peer.load(path, copy.with_suffix(".json"))
-    theirs = peer.onnx_detector(model, config, window, path.with_name("theirs.onnx"))
-    ours = Detector(file, "cpu")
-    work = {"INT8": partial(ours.detect, window), "oriented-det, ONNX": partial(theirs, window)}
-    report(f"6,000 proposals, {len(ours.detect(window))} objects", race(work, 5), ["INT8"])
-    print(average_precisions(partial(ours.detect, score=0.05), images))
-
-
 @click.command()
 @click.argument("ssdd")
 @click.argument("folder", type=Path)
@@ -103,8 +77,6 @@ def main(ssdd, folder, minutes, families):
         for name, network in networks.items():
             scores = average_precisions(partial(detect_with, network, source.spec), images)
             print(family, name, scores, flush=True)
-        if family == "oriented_rcnn":
-            time_as_published(path, config, ssdd, images)
 
 
 if __name__ == "__main__":

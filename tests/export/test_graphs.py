@@ -17,7 +17,9 @@ from PIL import Image
 from odet_edge import Detector
 from odet_edge.inference.model_file import locate
 from odet_export.export import quantize
+from odet_export.export.equalize import equalized
 from odet_export.export.exporter import export_onnx
+from odet_export.export.rounding import round_together
 from odet_export.sources import open_source
 from tests.export.conftest import FAMILIES
 
@@ -74,6 +76,28 @@ def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     kinds = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
     assert kinds["Conv"] + kinds["FusedConv"] <= 10 < 40 <= kinds["QLinearConv"]  # the heads' last
     assert kinds["QGemm"] == (2 if family.endswith("rcnn") else 0)
+
+
+def test_equalising_changes_no_float_result(crowded):
+    graph, pixels = open_source("starter").graph, crowded[None, :128, :128]
+    feed = {"pixels": pixels, "score_threshold": np.array(0, "f4")}
+    changed = equalized(graph, [feed])
+    assert changed != graph
+    before, after = (
+        onnxruntime.InferenceSession(g.SerializeToString()).run(["scores"], feed)
+        for g in (graph, changed)
+    )
+    np.testing.assert_allclose(before, after, atol=1e-5)
+
+
+def test_rounding_together_beats_rounding_each_weight():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 60)) + rng.normal(0, 0.1, (2000, 60))
+    kernel = rng.uniform(-64, 64, (8, 60))
+    together = round_together(kernel, np.cov(inputs[:1000].T), limit=64)
+    assert (together == together.round().clip(-64, 64)).all()
+    errors = [(inputs[1000:] @ (kernel - whole).T).std() for whole in (together, kernel.round())]
+    assert errors[0] < errors[1] / 2
 
 
 def test_reading_pixels_in_runs_changes_no_result(crowded, monkeypatch):
