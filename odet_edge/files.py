@@ -22,7 +22,10 @@ def replacing(path: StrPath) -> Iterator[Path]:
             yield draft
             draft.replace(target)
         except BaseException:
-            shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink(missing_ok=True)
             raise
     except OdetError:
         raise

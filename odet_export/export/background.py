@@ -27,8 +27,7 @@ def without_background(
 
     That is half the highest floor that keeps the boxes of half the default score.
     """
-    floors = [tensor for tensor in graph.graph.initializer if _is_floor(tensor)]
-    if not floors:
+    if not any(map(_is_floor, graph.graph.initializer)):
         return None
     windows, score, whole = windows[:_MOST_WINDOWS], spec.score_threshold / 2, load(graph)
     expected = [whole(window, score).after_nms(spec) for window in windows]

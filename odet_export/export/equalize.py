@@ -16,6 +16,8 @@ _MOST_GAIN = 16  # a channel that was quiet in calibration may not be elsewhere
 
 
 def equalized(model: onnx.ModelProto, feeds: Feeds) -> onnx.ModelProto:
+    if not (pairs := last_pairs(model)):
+        return model
     result = onnx.ModelProto()
     result.CopyFrom(model)
     weights = {tensor.name: tensor for tensor in result.graph.initializer}
@@ -24,7 +26,6 @@ def equalized(model: onnx.ModelProto, feeds: Feeds) -> onnx.ModelProto:
         values = numpy_helper.to_array(weights[name]).swapaxes(axis, -1) * gains
         weights[name].CopyFrom(numpy_helper.from_array(values.swapaxes(axis, -1), name))
 
-    pairs = last_pairs(result)
     runs = probe(model, [last.input[0] for _, last in pairs], feeds)
     peaks = zip(
         *([features.max(axis=(0, 2, 3)) for features in maps] for maps in runs), strict=True

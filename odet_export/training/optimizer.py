@@ -15,12 +15,10 @@ class Optimizers:
         others = [p for p in model.parameters() if p.ndim <= 1 or p in outputs]
         # Orthogonalising the region head's dense layers would cost more than the rest of a step.
         self._kernels = [p for p in hidden if p.ndim == 4 and kind == "muon"]
+        muons = set(self._kernels)
         groups = [
             {"params": others, "weight_decay": 0},
-            {
-                "params": [p for p in hidden if p.ndim != 4 or kind != "muon"],
-                "weight_decay": weight_decay,
-            },
+            {"params": [p for p in hidden if p not in muons], "weight_decay": weight_decay},
         ]
         self.parts: list[Optimizer] = [
             SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else AdamW(groups, fused=True)

@@ -49,7 +49,8 @@ def match_anchors(
     ]
 
     ignored = torch.zeros_like(logits[..., 0], dtype=torch.bool)
-    ignored[found.images[iou >= undecided[0]], rows[iou >= undecided[0]]] = True
+    is_near = iou >= undecided[0]
+    ignored[found.images[is_near], rows[is_near]] = True
     ignored[found.images[chosen], rows[chosen]] = False
     return Matches(targets.take(objects[chosen]), rows[chosen], iou.new_ones(len(chosen))), ignored
 
