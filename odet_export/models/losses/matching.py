@@ -64,6 +64,7 @@ def group_max(values: Tensor, groups: Tensor) -> Tensor:
 
 def winners(claims: Tensor, groups: Tensor) -> Tensor:
     """The index of the one highest claim in each group."""
-    order = torch.arange(len(claims), device=claims.device)
+    # Not int64, for which MPS has no scattered maximum on an M1 or before macOS 15.
+    order = torch.arange(len(claims), dtype=torch.int32, device=claims.device)
     tied = torch.where(claims >= group_max(claims, groups), order, -1)
-    return order[order == group_max(tied, groups)]
+    return order[order == group_max(tied, groups)].long()
