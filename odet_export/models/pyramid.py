@@ -44,7 +44,9 @@ class Pyramid:
         return self
 
     def levels(self, indices: Tensor) -> Tensor:
-        return (indices.unsqueeze(-1) >= self.starts[1:]).long().sum(dim=-1)
+        has_started = indices.unsqueeze(-1) >= self.starts[1:]
+        # Not dim=-1: before 1.32, ONNX Runtime ignores a negative axis when the tensor is empty.
+        return has_started.long().sum(dim=indices.ndim)
 
     def points(self, indices: Tensor) -> Tensor:
         """`(x, y, stride)` of each index."""
