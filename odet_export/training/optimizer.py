@@ -2,13 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, AdamW, Muon, Optimizer
+from torch.optim import SGD, AdamW, Optimizer
+
+from odet_export.training.muon import Muon
 
 
 class Optimizers:
     """One or two optimisers behind one step. Only the hidden layers' weights decay."""
 
-    def __init__(self, model: nn.Module, kind: str, weight_decay: float) -> None:
+    def __init__(
+        self, model: nn.Module, kind: str, weight_decay: float, precision: torch.dtype
+    ) -> None:
         heads = (layer for layer in model.modules() if getattr(layer, "is_output", False))
         outputs = {weight for layer in heads for weight in layer.parameters()}
         hidden = [p for p in model.parameters() if p.ndim > 1 and p not in outputs]
@@ -23,12 +27,12 @@ class Optimizers:
         self.parts: list[Optimizer] = [
             SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else AdamW(groups, fused=True)
         ]
-        # torch's Muon takes matrices only, so it steps flat views of the kernels.
+        # Muon takes matrices only, so it steps flat views of the kernels.
         self._matrices = [nn.Parameter(_as_matrix(kernel.detach())) for kernel in self._kernels]
         if self._matrices:
-            self.parts.append(
-                Muon(self._matrices, weight_decay=weight_decay, adjust_lr_fn="match_rms_adamw")
-            )
+            # float16 has too little range for a gradient's norm.
+            dtype = precision if precision == torch.bfloat16 else torch.float32
+            self.parts.append(Muon(self._matrices, weight_decay, dtype))
 
     def unscale(self, scaler: torch.GradScaler) -> None:
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):

@@ -43,9 +43,10 @@ class Trainer:
                 layer.eval()
         if process.count > 1:
             self._losses = DistributedDataParallel(self._losses)
-        self._optimizers = Optimizers(self._model, recipe.optimizer, recipe.weight_decay)
         name = _fastest_precision(device) if recipe.precision == "auto" else recipe.precision
-        self._autocast = torch.autocast(device.type, getattr(torch, name), name != "float32")
+        precision = getattr(torch, name)
+        self._optimizers = Optimizers(self._model, recipe.optimizer, recipe.weight_decay, precision)
+        self._autocast = torch.autocast(device.type, precision, name != "float32")
         self._scaler = torch.GradScaler(device.type, enabled=name == "float16")
 
     def step(self, pixels: Tensor, targets: Targets, learning_rate: float) -> dict[str, float]:

@@ -18,6 +18,7 @@ from odet_export import cli
 from odet_export.checkpoint import Checkpoint
 from odet_export.training.corpus import Corpus
 from odet_export.training.crops import Batches, draw_crop
+from odet_export.training.muon import Muon
 from odet_export.training.recipe import Augmentation, Recipe, built_in_recipes, load_recipe
 from odet_export.training.trainer import Trainer
 from tests.export.conftest import FAMILIES, PLAIN, recipe_file, train
@@ -197,3 +198,19 @@ def test_loader_processes_give_the_same_batches(bars):
         batches, None, sampler=[7], num_workers=1, multiprocessing_context="spawn"
     )
     torch.testing.assert_close(loaded, batches[7], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_muon_in_float32_steps_as_pytorchs_does_in_bfloat16(shape):
+    torch.manual_seed(0)
+    start, *gradients = torch.randn(4, *shape)
+    ours, theirs = start.clone(), start.clone()
+    optimizers = (
+        Muon([ours], 0.05, torch.float32),
+        torch.optim.Muon([theirs], weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient, optimizer in product(gradients, optimizers):
+        ours.grad = theirs.grad = gradient
+        optimizer.param_groups[0]["lr"] = 0.1
+        optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
