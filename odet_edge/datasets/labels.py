@@ -22,6 +22,7 @@ class LabelledImage:
     boxes: np.ndarray
     names: np.ndarray
     difficult: np.ndarray
+    pixel_size: float | None = None  # in metres, where the label file states it
 
     @classmethod
     def from_outlines(cls, path: Path, outlines: Sequence[Outline]) -> Self:

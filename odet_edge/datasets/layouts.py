@@ -6,13 +6,14 @@ a split is named by a folder, by a list under `ImageSets`, or in a COCO file's n
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from odet_edge.datasets.labels import LabelledImage, Outline, read_text
 from odet_edge.datasets.polygons import is_coco, read_coco, read_geojson, read_json
-from odet_edge.datasets.text import is_yolo, read_dota, read_yolo
+from odet_edge.datasets.text import is_yolo, read_dota, read_pixel_size, read_yolo
 from odet_edge.datasets.voc import read_xml
 from odet_edge.errors import DatasetError, MissingFileError, one_line
 from odet_edge.files import StrPath
@@ -74,7 +75,9 @@ class _Folder:
             if stem not in label_of and not may_lack_labels:  # which to YOLO means "no objects"
                 raise DatasetError(f"{image} has no label file: give it one, even if empty")
             outlines = self._outlines(label_of[stem], image) if stem in label_of else []
-            found.append(LabelledImage.from_outlines(image, outlines))
+            is_text = stem in label_of and label_of[stem].suffix == ".txt"
+            size = read_pixel_size(label_of[stem]) if is_text else None
+            found.append(replace(LabelledImage.from_outlines(image, outlines), pixel_size=size))
         return found
 
     def _listed_stems(self) -> list[str] | None:

@@ -36,6 +36,12 @@ def read_dota(path: Path) -> list[Outline]:
     return outlines
 
 
+def read_pixel_size(path: Path) -> float | None:
+    """The metres in DOTA's `gsd:` header, which may also be `null` or absent."""
+    match = re.search(r"^\s*gsd\s*:\s*(\d*\.?\d+)\s*$", read_text(path), re.I | re.M)
+    return (float(match[1]) or None) if match else None
+
+
 def read_yolo(path: Path, size: tuple[int, int], names: Mapping[int, str]) -> list[Outline]:
     """`class x1 y1 ... x4 y4`, as shares of the image. With no `names`, a class is its number."""
     outlines: list[Outline] = []

@@ -39,6 +39,11 @@ def test_dota_text_as_people_save_it(text):
     assert image.difficult.tolist() == [False, True]
 
 
+@pytest.mark.parametrize(("gsd", "metres"), [("0.5", 0.5), ("null", None), ("0", None)])
+def test_the_gsd_header_is_the_pixel_size(gsd, metres):
+    assert read_dataset(dota_folder(CLEAN.replace("0.5", gsd)), "train")[0].pixel_size == metres
+
+
 def test_any_boxes_survive_the_text_format():
     boxes = normalize_le90(random_boxes(0, 200))
     lines = [
