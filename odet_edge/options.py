@@ -29,6 +29,7 @@ class Options:
     bands: Sequence[int] | None = None
     range: Sequence[float] | None = None
     stretch: str = "auto"
+    pixel_size: float | None = None
 
     def __post_init__(self) -> None:
         self._parse_list("classes", str, "class names")
@@ -39,6 +40,7 @@ class Options:
         self._check_number("overlap", int, 0, LARGEST_WINDOW)
         self._check_number("scale", float, SMALLEST_SCALE, LARGEST_SCALE)
         self._check_number("gsd", float, 0.001, 100_000)
+        self._check_number("pixel_size", float, 0.001, 100_000)
         if self.gsd is not None and self.scale is not None:
             raise OptionError("give gsd or scale, not both")
         if self.classes == ():

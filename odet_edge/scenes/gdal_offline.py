@@ -8,7 +8,6 @@ does not download. Under that, GDAL's HTTP client is disabled.
 import warnings
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -16,6 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from odet_edge.errors import MissingFileError, SceneError, one_line
+from odet_edge.scenes.sidecars import vrt_sources
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError, UnicodeError)
 
@@ -26,7 +26,6 @@ _DRIVERS = (
     "HDF5Image GRIB AAIGrid RST SAGA RRASTER PNG JPEG JPEGXL WEBP AVIF HEIF BMP GIF BIGGIF PNM TGA"
 ).split()
 _SIDECARS = (".ovr", ".OVR", ".msk", ".MSK")
-_SOURCE_TAGS = ("sourcefilename", "sourcedataset", "dempath")
 
 # A scene needs no georeference, and we say so ourselves.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="odet_edge")
@@ -50,7 +49,7 @@ def open_local(path: Path, checked: set[Path] | None = None, **options: Any) -> 
     checked = set() if checked is None else checked
     checked.add(path.resolve())
     sidecars = [sidecar for ending in _SIDECARS if (sidecar := Path(f"{path}{ending}")).exists()]
-    for other in [*_vrt_sources(path), *sidecars]:
+    for other in [*vrt_sources(path), *sidecars]:
         _check(other, path, checked)
     try:
         dataset = DatasetReader(path.absolute(), driver=_DRIVERS, **options)
@@ -72,25 +71,3 @@ def _check(other: Path, referrer: Path, checked: set[Path]) -> None:
         raise MissingFileError(f"{referrer} refers to {name[:200]!r}, which is not a local file")
     if other.resolve() not in checked:
         open_local(other, checked).close()
-
-
-def _vrt_sources(path: Path) -> list[Path]:
-    with path.open("rb") as file:
-        if b"<VRTDataset" not in file.read(1024):
-            return []
-    try:
-        root = ElementTree.parse(path).getroot()
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise SceneError(f"{path} is truncated or damaged: {error}") from None
-    sources = []
-    for element in root.iter():
-        # GDAL ignores letter case, and takes an attribute for a child of the same name.
-        attributes = {key.lower(): value for key, value in element.attrib.items()}
-        sources += [Path(attributes[tag]) for tag in _SOURCE_TAGS if tag in attributes]
-        if element.tag.rpartition("}")[2].lower() in _SOURCE_TAGS:
-            name = (element.text or "").strip()
-            beside = attributes.get("relativetovrt") == "1" and "://" not in name
-            if attributes.get("relativetovrt", "0") not in ("0", "1"):
-                raise SceneError(f"{path} is damaged: relativeToVRT must be 0 or 1")
-            sources.append(path.resolve().parent / name if beside else Path(name))
-    return sources

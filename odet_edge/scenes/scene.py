@@ -3,13 +3,14 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from math import ceil, floor
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -19,7 +20,7 @@ from odet_edge.options import Options
 from odet_edge.scenes.bands import choose_bands
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.raster import Raster
-from odet_edge.scenes.sources import SceneSource, open_raster
+from odet_edge.scenes.sources import SceneSource, open_raster, scene_files
 from odet_edge.scenes.stretch import Stretch, fit_stretch, has_colour, sensor_kind
 from odet_edge.scenes.window import Window
 
@@ -39,22 +40,42 @@ class Patch(NamedTuple):
 class SceneInfo:
     """What results keep of their scene: enough to place them, and to show it again."""
 
-    source: SceneSource = field(repr=False)
+    source: SceneSource | None = field(repr=False)  # None if the pixels are no longer at hand
     name: str
     width: int
     height: int
-    georeference: Georeference | None
-    bands: tuple[int, ...]  # counted from 1
-    stretch: Stretch | None
-    scale: tuple[float, float]
+    georeference: Georeference | None = None
+    bands: tuple[int, ...] = ()  # counted from 1
+    stretch: Stretch | None = None
+    scale: tuple[float, float] = (1, 1)
+    pixel_size: tuple[float, float] | None = None  # metres across and down a native pixel
+    acquired: str | None = None  # ISO 8601
 
     @property
     def path(self) -> Path | None:
         return self.source if isinstance(self.source, Path) else None
 
+    @cached_property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that the scene is read from. An array has none."""
+        return scene_files(self.path) if self.path else ()
+
+    def describe(self) -> dict[str, Any]:
+        """How the scene was read, as JSON values for the record."""
+        return {
+            "bands": self.bands,
+            "stretch": asdict(self.stretch) if self.stretch else None,
+            "scale": self.scale,
+            "pixel_size": self.pixel_size,
+            "acquired": self.acquired,
+        }
+
     @contextmanager
     def reopen(self) -> Iterator["Scene"]:
-        with open_scene(self.source, Options(bands=self.bands), self.stretch) as scene:
+        if self.source is None:
+            raise SceneError(f"the pixels of {self.name} are no longer at hand")
+        options = Options(bands=self.bands or None)
+        with open_scene(self.source, options, stretch=self.stretch) as scene:
             yield scene
 
 
@@ -65,16 +86,28 @@ def scene_id(path: Path) -> str:
 
 @contextmanager
 def open_scene(
-    source: SceneSource, options: Options | None = None, stretch: Stretch | None = None
+    source: SceneSource,
+    options: Options | None = None,
+    sensors: Iterable[str] = (),
+    stretch: Stretch | None = None,
 ) -> Iterator["Scene"]:
-    """Open a scene at its native resolution. Use it in the thread that opened it."""
+    """Open a scene at its native resolution. Use it in the thread that opened it.
+
+    `sensors` are those that the model was trained on: the keys of its spec's `gsd_ranges`.
+    """
     with ExitStack() as resources:
-        yield Scene(source, open_raster(source, resources), options or Options(), stretch)
+        raster = open_raster(source, resources)
+        yield Scene(source, raster, options or Options(), tuple(sensors), stretch)
 
 
 class Scene:
     def __init__(
-        self, source: SceneSource, raster: Raster, options: Options, stretch: Stretch | None
+        self,
+        source: SceneSource,
+        raster: Raster,
+        options: Options,
+        sensors: tuple[str, ...],
+        stretch: Stretch | None,
     ) -> None:
         if raster.dtype.kind == "c":
             raise SceneError(f"{raster.name} has complex pixels: convert them to amplitude first")
@@ -86,6 +119,10 @@ class Scene:
         self._native = self._stored = raster
         self._bands = choose_bands(raster, options.bands)
         self._stated_kind = options.stretch
+        self._sensors = sensors
+        self._pixel_size = (options.pixel_size,) * 2 if options.pixel_size else None
+        if self.georeference:
+            self._pixel_size = self.georeference.pixel_size(self.width / 2, self.height / 2)
         self._stretch = stretch or self._choose_stretch(options)
 
     @property
@@ -100,12 +137,19 @@ class Scene:
             tuple(band + 1 for band in self._bands.shown),
             self._stretch,
             (self.width / native.width, self.height / native.height),
+            self._pixel_size,
         )
+
+    def pixel_size(self) -> tuple[float, float] | None:
+        """The metres across and down a native pixel, from the georeference or the options."""
+        return self._pixel_size
 
     def sensor_kind(self) -> str:
         """Either "optical" or "sar"."""
         if self._stated_kind != "auto":
             return self._stated_kind
+        if len(self._sensors) == 1:
+            return self._sensors[0]
         raster = self._native
         # Colour anywhere settles it, and saves sampling the whole scene.
         for across, down in _COLOUR_PROBES:

@@ -13,6 +13,7 @@ from odet_edge.errors import MissingFileError, SceneError
 from odet_edge.files import StrPath
 from odet_edge.scenes.pictures import picture_raster, picture_reader, read_picture
 from odet_edge.scenes.raster import ArrayRaster, Raster
+from odet_edge.scenes.sidecars import files_read_with
 
 SceneSource = StrPath | np.ndarray | Image.Image
 
@@ -44,6 +45,15 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
     picture = read_picture(path, reader, upright=raster.georeference is None)
     picture.georeference, picture.nodata = raster.georeference, raster.nodata
     return picture
+
+
+def scene_files(path: StrPath) -> tuple[Path, ...]:
+    """Every file that the scene at `path` is read from, in a fixed order. No pixel is read.
+
+    `path` is anything that `find_scenes` gives, which need not be a file. Missing files are left
+    out, and nothing is raised for a bad scene.
+    """
+    return tuple(files_read_with(Path(path).absolute()))
 
 
 def find_scenes(paths: Iterable[StrPath]) -> list[Path]:
