@@ -26,8 +26,14 @@ class Destinations:
     """Checks the outputs before any work is done, then writes them."""
 
     def __init__(
-        self, output: str, preview: str | None, scenes: Sequence[Path], other_inputs: Sequence[Path]
+        self,
+        output: str,
+        preview: str | None,
+        scenes: Sequence[Path],
+        other_inputs: Sequence[Path],
+        overwrite: bool = False,
     ) -> None:
+        self._overwrite = overwrite
         self._to_stdout = output == "-"
         self.folder = Path(output) if not self._to_stdout and _names_folder(output) else None
         self._file = None if self._to_stdout or self.folder else Path(output)

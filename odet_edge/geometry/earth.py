@@ -7,6 +7,9 @@ import shapely
 
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3
 
+# West, south, east and north. Across the antimeridian, west is greater than east.
+Bounds = tuple[float, float, float, float]
+
 
 class GroundSize(NamedTuple):
     length: np.ndarray  # metres along the longer axis
@@ -54,6 +57,36 @@ def lonlat_polygon(ring: np.ndarray) -> shapely.Geometry:
     copies = shapely.make_valid(shapely.polygons([outline + [x, 0] for x in (-360, 0, 360)]))
     parts = shapely.get_parts(shapely.intersection(copies, shapely.box(-180, -90, 180, 90)))
     return shapely.orient_polygons(shapely.union_all(parts[shapely.area(parts) > 0]))
+
+
+def cut_at_antimeridian(polygons: shapely.Geometry) -> shapely.Geometry:
+    """`lonlat_polygon` for a geometry with parts and holes."""
+    pieces = []
+    for part in shapely.get_parts(polygons):
+        rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(part)]
+        shell, *holes = map(lonlat_polygon, rings)
+        pieces.append(shell.difference(shapely.union_all(holes)))
+    return shapely.union_all(pieces)
+
+
+def lonlat_bounds(points: np.ndarray) -> Bounds:
+    """The bounds of `[N, 2]` points, widened a little for what lies between them."""
+    longitudes = wrap_longitude(points[:, 0], around=points[0, 0])
+    west, east = longitudes.min(), longitudes.max()
+    south, north = points[:, 1].min(), points[:, 1].max()
+    margin = 0.01 * max(east - west, north - south) + 1e-5
+    if east - west > 170:  # they may circle a pole
+        return -180, south - margin if south > 0 else -90, 180, north + margin if north < 0 else 90
+    west, east = wrap_longitude(np.array([west - margin, east + margin])).tolist()
+    return west, max(south - margin, -90), east, min(north + margin, 90)
+
+
+def split_bounds(bounds: Bounds) -> list[Bounds]:
+    """The same ground as bounds that do not cross the antimeridian."""
+    west, south, east, north = bounds
+    if west <= east:
+        return [bounds]
+    return [(west, south, 180, north), (-180, south, east, north)]
 
 
 def counter_clockwise(quads: np.ndarray) -> np.ndarray:
