@@ -10,7 +10,16 @@ from odet_edge.detections import Detections
 from odet_edge.detector import Detector
 from odet_edge.errors import OdetError
 from odet_edge.geometry import normalize_le90, rotated_iou, rotated_nms
+from odet_edge.loading import load
 
 __version__ = "0.1.0"
 
-__all__ = ["Detections", "Detector", "OdetError", "normalize_le90", "rotated_iou", "rotated_nms"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "OdetError",
+    "load",
+    "normalize_le90",
+    "rotated_iou",
+    "rotated_nms",
+]

@@ -67,12 +67,12 @@ def move_into_place(draft: Path, path: Path) -> None:
 
 
 def require_replaceable(
-    path: StrPath, *, overwrite: bool = False, origin: str | None = None
+    path: StrPath, *, overwrite: bool = False, origin: str | None = None, is_ours: bool = False
 ) -> None:
     """Raise unless `path` is new, empty, or our own sealed output that nobody has edited.
 
     `overwrite` allows any file. Give `origin` where the user did not choose the name: a file that
-    we made from something else is then kept too.
+    we made from something else is then kept too. `is_ours` vouches for a file that has no seal.
     """
     path = Path(path)
     require_writable(path)
@@ -84,7 +84,7 @@ def require_replaceable(
         return
     if is_read_only(path):
         cause = "it is read-only"
-    elif not path.stat().st_size or is_sealed(path, origin):
+    elif is_ours or not path.stat().st_size or is_sealed(path, origin):
         return
     elif origin is not None and is_sealed(path):
         cause = "it was made from another source"

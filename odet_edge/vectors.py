@@ -79,7 +79,7 @@ def open_layer(source: Any) -> Layer:
     if not isinstance(source, str | os.PathLike):
         with _explained("the geometry", "is not valid GeoJSON"):
             return _geojson_in_memory(source)
-    path, layer = _split_layer_name(source)
+    path, layer = split_layer_name(source)
     if not path.is_file():
         raise MissingFileError(f"{source} does not exist")
     with _explained(str(path)), path.open("rb") as file:
@@ -98,7 +98,7 @@ def open_layer(source: Any) -> Layer:
 
 def layer_files(source: StrPath) -> list[Path]:
     """The files that hold a layer: a Shapefile has several."""
-    path, _ = _split_layer_name(source)
+    path, _ = split_layer_name(source)
     others = [Path(f"{path}-wal")]  # where SQLite keeps an open GeoPackage's latest edits
     if path.suffix.lower() == ".shp":
         endings = _SHAPEFILE_SIDECARS + tuple(map(str.upper, _SHAPEFILE_SIDECARS))
@@ -252,7 +252,8 @@ class _OgrLayer(Layer):
         return Features(geometries, [properties for _, properties in ordered])
 
 
-def _split_layer_name(source: StrPath) -> tuple[Path, str | None]:
+def split_layer_name(source: StrPath) -> tuple[Path, str | None]:
+    """The file and the layer in `file.gpkg:layer`."""
     file, _, layer = os.fspath(source).rpartition(":")
     if file.lower().endswith(".gpkg") and not os.path.exists(source):
         return Path(file), layer

@@ -4,6 +4,7 @@ import click
 
 from odet_edge import __version__
 from odet_edge.cli.console import Commands
+from odet_edge.cli.convert import convert
 from odet_edge.cli.detect import detect
 from odet_edge.cli.embedding import freeze, serve
 from odet_edge.cli.evaluate import evaluate
@@ -11,7 +12,7 @@ from odet_edge.cli.info import info
 from odet_edge.cli.timing import bench
 
 
-@click.group(cls=Commands, commands=[detect, evaluate, info, bench, serve, freeze])
+@click.group(cls=Commands, commands=[detect, convert, evaluate, info, bench, serve, freeze])
 @click.version_option(__version__, prog_name="odet-edge")
 def main() -> None:
     """Find rotated objects in satellite and aerial scenes, offline."""

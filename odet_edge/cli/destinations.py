@@ -1,29 +1,30 @@
 """Where `odet-edge detect` puts each scene's results and preview."""
 
-import json
 import os
 import sys
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from odet_edge import formats
+from odet_edge.cli.result_folder import ResultFolder, Stems
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
-from odet_edge.files import refuse_to_replace, require_writable
-from odet_edge.formats.common import read_record
-from odet_edge.formats.geojson import require_place
-from odet_edge.formats.preview import check_preview_name, save_preview
-from odet_edge.scenes import SceneInfo
-from odet_edge.scenes.scene import scene_id
-from odet_edge.scenes.sources import RESULT_MARK
-
-_DEFAULT_SUFFIXES = (".geojson", ".json")
+from odet_edge.files import refuse_to_replace, require_replaceable, require_writable
+from odet_edge.formats.geojson import require_georeference
+from odet_edge.formats.joining import warn_of_overlap
+from odet_edge.formats.preview import check_preview_name, draw_preview, save_picture
+from odet_edge.scenes import SceneInfo, scene_files
+from odet_edge.vectors import layer_files
 
 
 class Destinations:
-    """Checks the outputs before any work is done, then writes them."""
+    """Checks the outputs before any work is done, then writes them.
+
+    Ask `is_finished` of every scene before the first `check`: the files of a finished scene are
+    left alone, so they need not be replaceable.
+    """
 
     def __init__(
         self,
@@ -33,91 +34,108 @@ class Destinations:
         other_inputs: Sequence[Path],
         overwrite: bool = False,
     ) -> None:
-        self._overwrite = overwrite
         self._to_stdout = output == "-"
         self.folder = Path(output) if not self._to_stdout and _names_folder(output) else None
         self._file = None if self._to_stdout or self.folder else Path(output)
         self._preview = None if preview is None else Path(preview)
         self._previews_in_folder = preview is not None and _names_folder(preview)
-        self._other_inputs = other_inputs
+        self._scenes = scenes
+        self._other_inputs = [file for path in other_inputs for file in layer_files(path)]
+        self._overwrite = overwrite
         self._held: list[Detections] = []
-        self._stems: dict[Path, str] = {}
-        self._taken: set[str] = set()
+        self._searched: list[SceneInfo] = []
+        self._unchecked = dict.fromkeys(scenes)
+        self._checking = Lock()
 
-        if self._file:
-            formats.format_of(self._file)
-        if self._preview and not self._previews_in_folder:
-            if len(scenes) > 1:
-                raise OptionError(f"with several scenes, --preview takes a folder, not {preview}")
-            check_preview_name(self._preview)
-        targets = [path for path in (self.folder, self._file, self._preview) if path]
-        refuse_to_replace([*scenes, *other_inputs], targets)
-        for target in targets:
-            is_folder = target is self.folder or (
-                target is self._preview and self._previews_in_folder
-            )
-            require_writable(target, is_folder=is_folder)
+        self._check_shared_outputs()
+        self._results = None
+        if self.folder:
+            self._results = ResultFolder(self.folder, scenes, self._other_inputs)
+            self._stems = self._results.stems
+        else:
+            names = Stems()
+            self._stems = {scene: names.new(scene) for scene in scenes}
 
     def is_finished(self, scene: Path, record: dict[str, Any]) -> bool:
         """Whether the folder holds this scene's results, from this model and these options."""
-        if self.folder is None or not scene.is_file():
+        if self._results is None or (self._preview and not self._preview_path(scene).exists()):
             return False
-        if self._preview and not self._preview_path(scene).exists():
-            return False
-        changed = max(path.stat().st_mtime for path in [scene, *self._other_inputs])
-        wanted = json.loads(json.dumps(record))
-        return any(
-            wanted.items() <= found.items() and path.stat().st_mtime >= changed
-            for path, found in self._earlier_results(self._stem(scene))
-        )
+        is_finished = self._results.is_finished(scene, record)
+        if is_finished:
+            self._unchecked.pop(scene, None)
+        return is_finished
 
     def check(self, scene: SceneInfo) -> None:
-        """Refuse a scene that the output cannot hold."""
+        """Refuse a scene that the output cannot hold, and any file that must not be replaced."""
+        with self._checking:
+            self._check_own_outputs(list(self._unchecked))
+            self._unchecked.clear()
         if self._file and formats.format_of(self._file) == ".geojson":
-            require_place(scene)
+            require_georeference(scene)
+        if self._results and scene.path:
+            self._results.note_version(scene.path)
 
     def add(self, scene: Path, found: Detections) -> Path | None:
         """Take a scene's results. Gives their file, if they have one to themselves."""
-        if self._preview:
-            save_preview(found, self._preview_path(scene))
-        if self.folder is None:
+        picture = draw_preview(found) if self._preview else None  # a damaged scene fails here
+        path = None
+        if self._results:
+            path = self._results.save(scene, found, overwrite=self._overwrite)
+        else:
             self._held.append(found)
-            return None
-        path = self.folder / f"{self._stem(scene)}{formats.default_format([found])}"
-        refuse_to_replace(self._other_inputs, [path])
-        found.save(path)
+        if picture:
+            save_picture(picture, self._preview_path(scene), overwrite=self._overwrite)
+        self._searched.append(found.scene)
         return path
 
     def finish(self) -> Path | None:
         """Write the file that all scenes share, if there is one and any scene succeeded."""
+        warn_of_overlap(self._searched)
         if self._held and self._to_stdout:
-            formats.TEXT_WRITERS[formats.default_format(self._held)](self._held, sys.stdout)
+            formats.write_text(self._held, formats.default_format(self._held), sys.stdout)
             sys.stdout.flush()
         elif self._held and self._file:
-            formats.save(self._held, self._file)
+            formats.save(self._held, self._file, overwrite=self._overwrite)
             return self._file
         return None
+
+    def _check_shared_outputs(self) -> None:
+        if self._file:
+            formats.format_of(self._file)
+        if self._preview and not self._previews_in_folder:
+            if len(self._scenes) > 1:
+                raise OptionError(
+                    f"with several scenes, --preview takes a folder, not {self._preview}"
+                )
+            check_preview_name(self._preview)
+        single_preview = None if self._previews_in_folder else self._preview
+        refuse_to_replace(self._inputs(), filter(None, [self._file, single_preview]))
+        if self._file:
+            formats.require_replaceable_result(self._file, overwrite=self._overwrite)
+        if self.folder:
+            require_writable(self.folder, is_folder=True)
+        if self._preview:
+            require_writable(self._preview, is_folder=self._previews_in_folder)
+
+    def _check_own_outputs(self, scenes: Sequence[Path]) -> None:
+        targets = []
+        for scene in scenes:
+            targets += self._results.targets(scene) if self._results else []
+            targets += [self._preview_path(scene)] if self._preview else []
+        existing = [path for path in targets if path.exists()]
+        refuse_to_replace(self._inputs(), existing)
+        for path in existing:
+            require_replaceable(path, overwrite=self._overwrite)
+
+    def _inputs(self) -> Iterator[Path]:
+        yield from self._other_inputs
+        for scene in self._scenes:
+            yield from (scene, *scene_files(scene))
 
     def _preview_path(self, scene: Path) -> Path:
         assert self._preview is not None
         in_folder = self._previews_in_folder
-        return self._preview / f"{self._stem(scene)}.png" if in_folder else self._preview
-
-    def _stem(self, scene: Path) -> str:
-        """`name.detections`, or `name-2.detections` if another scene has that, now or before."""
-        numbers = count(1)
-        while scene not in self._stems:
-            number = next(numbers)
-            stem = f"{scene.stem}{f'-{number}' if number > 1 else ''}{RESULT_MARK}"
-            owners = {record["scenes"][0].get("id") for _, record in self._earlier_results(stem)}
-            if stem.casefold() not in self._taken and owners <= {scene_id(scene)}:
-                self._stems[scene] = stem
-                self._taken.add(stem.casefold())
-        return self._stems[scene]
-
-    def _earlier_results(self, stem: str) -> list[tuple[Path, dict[str, Any]]]:
-        paths = [self.folder / f"{stem}{end}" for end in _DEFAULT_SUFFIXES] if self.folder else []
-        return [(path, record) for path in paths if (record := read_record(path))]
+        return self._preview / f"{self._stems[scene]}.png" if in_folder else self._preview
 
 
 def _names_folder(text: str) -> bool:

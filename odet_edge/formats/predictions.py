@@ -1,32 +1,59 @@
 """`predictions.json`, as oriented-det writes it: le90 boxes in pixels, with labels from 1."""
 
-import json
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
-from odet_edge.detections import Detections
-from odet_edge.formats.common import chunks, opening_line, run_record
+import numpy as np
 
-# The angle is written in full: rounded, -pi/2 would fall outside le90's range.
-_PREDICTION = '{"bbox":[%.3f,%.3f,%.3f,%.3f,%r],"score":%.5f,"label":%d,"class_name":%s}'
+from odet_edge.errors import OptionError
+from odet_edge.formats import columns
+from odet_edge.formats.record import opening_line, run_record
+
+if TYPE_CHECKING:
+    from odet_edge.detections import Detections
+
+PREDICTION_KEYS = ("bbox", "score", "label", "class_name")
+_PREDICTION = '"bbox":[%s,%s,%s,%s,%s],"score":%s,"label":%s,"class_name":%s'
 
 
-def write_predictions(results: Sequence[Detections], file: TextIO) -> None:
-    described = {"class_names": results[0].class_names, "bbox_coordinate_space": "image_pixels"}
-    file.write(opening_line({"metadata": described | run_record(results)}))
+def require_pixels(found: Detections) -> None:
+    if np.isnan(found.boxes).any():
+        raise OptionError(
+            f"this format is in pixels, and the saved results do not say where those of "
+            f"{found.scene.name} lie: name the scene's folder with --scenes (scenes= in load)"
+        )
+
+
+def write_predictions(
+    results: Sequence[Detections], file: TextIO, folder: Path | None = None
+) -> None:
+    metadata = {"bbox_coordinate_space": "image_pixels"} | run_record(results, folder)
+    file.write(opening_line({"metadata": metadata}))
     file.write('"results":[\n')
     for index, found in enumerate(results):
-        scene = found.scene
-        image = {"image_name": scene.name, "image_width": scene.width, "image_height": scene.height}
-        file.write((",\n" if index else "") + opening_line(image | {"num_pred": len(found)}))
+        image = {
+            "image_name": found.scene.name,
+            "image_width": found.scene.width or None,
+            "image_height": found.scene.height or None,
+            "num_pred": len(found),
+        }
+        file.write((",\n" if index else "") + opening_line(image))
         file.write('"predictions":[\n')
-        for number, part in enumerate(chunks(found)):
-            file.write((",\n" if number else "") + ",\n".join(prediction_objects(part)))
+        for number, part in enumerate(columns.chunks(found)):
+            file.write((",\n" if number else "") + ",\n".join(_predictions(part)))
         file.write("\n]}")
     file.write("\n]}\n")
 
 
-def prediction_objects(found: Detections) -> list[str]:
-    names = [json.dumps(name) for name in found.class_names]
-    rows = zip(found.boxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True)
-    return [_PREDICTION % (*box, score, label + 1, names[label]) for box, score, label in rows]
+def _predictions(found: Detections) -> list[str]:
+    numbers = columns.table(found, [*columns.PIXEL_BOX, "score"]).values()
+    others = columns.table(found, ["class", *found.columns]).values()
+    values = [*map(columns.as_json, numbers), (found.labels + 1).tolist()]
+    values += map(columns.as_json, others)
+    keys = [f"{name}_" if name in PREDICTION_KEYS else name for name in found.columns]
+    members = filter(None, [_PREDICTION, columns.json_members_template(keys)])
+    template = "{" + ",".join(members) + "}"
+    return [template % row for row in zip(*values, strict=True)]

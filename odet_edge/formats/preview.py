@@ -1,15 +1,24 @@
 """A picture of a scene with its boxes."""
 
-from pathlib import Path
+from __future__ import annotations
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
-from odet_edge.files import StrPath, refuse_to_replace, replacing
-from odet_edge.formats.common import chunks, class_colour
+from odet_edge.files import StrPath, refuse_to_replace, replacing, require_replaceable
+from odet_edge.formats.columns import chunks
+from odet_edge.formats.common import class_colour
+from odet_edge.geometry import box_corners, transform_boxes
+
+if TYPE_CHECKING:
+    from odet_edge.detections import Detections
 
 _LONG_SIDE = 4096
+_SCREEN = 1000  # px: a line is as wide as one of these, to show when the picture is fitted
 _SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
@@ -18,25 +27,46 @@ def check_preview_name(path: StrPath) -> None:
         raise OptionError(f"a preview is a picture: end {path} in .png or .jpg")
 
 
-def save_preview(found: Detections, path: StrPath) -> None:
+def save_preview(found: Detections, path: StrPath, *, overwrite: bool = False) -> None:
     check_preview_name(path)
-    refuse_to_replace([found.scene.path] if found.scene.path else [], [path])
-    with found.scene.reopen() as scene:
-        picture = Image.fromarray(scene.fitted(_LONG_SIDE).read_all())
-    scale = [picture.width / found.scene.width, picture.height / found.scene.height]
-    draw = ImageDraw.Draw(picture)
-    for part in chunks(found[::-1]):  # the best last, so on top
-        # Pillow puts a pixel's centre on whole numbers.
-        outlines = (part.corners()[:, [0, 1, 2, 3, 0]] * scale - 0.5).round().reshape(-1, 10)
-        for outline, label in zip(outlines.tolist(), part.labels.tolist(), strict=True):
-            draw.line(outline, class_colour(label), width=1 if scale[0] < 1 else 2)
-    _draw_legend(draw, found, size=max(12, max(picture.size) // 70))
-    with replacing(path) as draft:
+    refuse_to_replace(found.scene.files, [path])
+    save_picture(draw_preview(found), path, overwrite=overwrite)
+
+
+def save_picture(picture: Image.Image, path: StrPath, *, overwrite: bool) -> None:
+    require_replaceable(path, overwrite=overwrite)
+    with replacing(path, sealed=True) as draft:
         picture.save(draft, compress_level=1, quality=92)
 
 
+def draw_preview(found: Detections) -> Image.Image:
+    with found.scene.reopen() as scene:
+        picture = Image.fromarray(scene.fitted(_LONG_SIDE).read_all())
+    scale = np.array(picture.size) / [found.scene.width, found.scene.height]
+    line_width = max(2, round(max(picture.size) / _SCREEN))
+    draw = ImageDraw.Draw(picture)
+    for part in chunks(found[::-1]):  # the best last, so on top
+        outlines = _outlines(part, scale, line_width).reshape(len(part), -1)
+        for outline, label in zip(outlines.tolist(), part.labels.tolist(), strict=True):
+            draw.line(outline, class_colour(label), line_width)
+    _draw_legend(draw, found, size=max(12, max(picture.size) // 70))
+    return picture
+
+
+def _outlines(found: Detections, scale: np.ndarray, line_width: int) -> np.ndarray:
+    """Closed lines in the picture. A box too small to see is drawn larger."""
+    corners = found.corners() * scale
+    boxes = transform_boxes(found.boxes, [scale[0], 0, 0, 0, scale[1], 0])
+    least_side = 2 * line_width
+    is_small = boxes[:, 3] < least_side
+    boxes[:, 2:4] = np.maximum(boxes[:, 2:4], least_side)
+    corners[is_small] = box_corners(boxes[is_small])
+    return (corners[:, [0, 1, 2, 3, 0]] - 0.5).round()  # Pillow's pixel centres are whole numbers
+
+
 def _draw_legend(draw: ImageDraw.ImageDraw, found: Detections, size: int) -> None:
-    font, top = ImageFont.load_default(size), 0
+    font = ImageFont.load_default(size)
+    top = 0
     for name, count in found.counts().items():
         text = f"{' '.join(name.split())}: {count:,}"
         draw.rectangle((0, top, font.getlength(text) + size, top + 1.5 * size), "black")

@@ -1,100 +1,138 @@
-"""One HTML file that shows scenes, boxes and a crop of each object, with nothing to fetch."""
+"""One HTML file with totals, scenes, boxes, crops and a table, and nothing to fetch."""
 
-import base64
-import io
+from __future__ import annotations
+
 import json
+import logging
 from collections.abc import Sequence
-from math import ceil, floor
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import numpy as np
-from PIL import Image
 
-from odet_edge.detections import Detections
-from odet_edge.formats.common import class_colour, on_ground, run_record
-from odet_edge.scenes import Scene, Window
+from odet_edge.formats import columns
+from odet_edge.formats.common import class_colour
+from odet_edge.formats.record import run_record
+from odet_edge.formats.report_pictures import CROP_LAYOUT, scene_pictures
+from odet_edge.geometry.earth import local_metres, mean_position
 
-_LONG_SIDE = 4096
-_CROP, _SHEET_COLUMNS, _SHEET_ROWS = 64, 32, 32
-_MOST_SHARP_CROPS = 20_480  # a scene's other crops are cut from its reduced picture
-_MARGIN = 1.3
+if TYPE_CHECKING:
+    from odet_edge.detections import Detections
+
+log = logging.getLogger(__name__)
+
 _PAGE = Path(__file__).with_name("report_page")
+_SCRIPTS = ("helpers", "map", "crops", "summary", "table", "report")
+_LONG_SIDES = 1024, 4096  # px of a scene's picture: smaller when there are many
+_PICTURE_BUDGET = 8 * 4096**2  # px in all
+_FRAME_MARGIN = 0.05  # of the objects' extent, where there is no scene to frame them
+
+
+class _Frame(NamedTuple):
+    """The plane that a scene's objects are drawn on."""
+
+    corners: np.ndarray
+    width: float
+    height: float
+    metres_per_unit: float | None
 
 
 def write_report(results: Sequence[Detections], file: TextIO) -> None:
+    if unseen := [found.scene.name for found in results if not _has_pixels(found)]:
+        log.warning(
+            "the report shows only boxes for %s%s, whose image is not at hand: "
+            "name its folder with convert's --scenes",
+            unseen[0],
+            f" and {len(unseen) - 1:,} more" * (len(unseen) > 1),
+        )
+    names = _column_names(results)
+    long_side = int(np.clip((_PICTURE_BUDGET / len(results)) ** 0.5, *_LONG_SIDES))
+    record = run_record(results)
+    for scene in record["scenes"]:
+        scene.pop("georeference", None)
     data = {
-        "record": run_record(results),
-        "crop": {"size": _CROP, "columns": _SHEET_COLUMNS, "rows": _SHEET_ROWS, "margin": _MARGIN},
-        "scenes": [_scene_data(found) for found in results],
-    }
-    html, css, script = (
-        (_PAGE / f"report.{kind}").read_text(encoding="utf-8") for kind in ("html", "css", "js")
-    )
-    # With no "<" in it, no name can end the script element or open a comment.
-    payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    page = html.replace("/*STYLE*/", css).replace("/*SCRIPT*/", script)
-    file.write(page.replace("/*DATA*/", payload))
-
-
-def _scene_data(found: Detections) -> dict[str, Any]:
-    with found.scene.reopen() as scene:
-        reduced = scene.fitted(_LONG_SIDE)
-        picture = _data_url(Image.fromarray(reduced.read_all()))
-        is_whole = (reduced.width, reduced.height) == (scene.width, scene.height)
-        sheets = [] if is_whole else _crop_sheets(scene, found.boxes[:_MOST_SHARP_CROPS])
-    ground = on_ground(found)
-    return {
-        "name": found.scene.name,
-        "width": found.scene.width,
-        "height": found.scene.height,
+        "record": record,
+        "crop": CROP_LAYOUT,
+        "columns": names,
         "classes": [
             {"name": name, "colour": class_colour(label)}
-            for label, name in enumerate(found.class_names)
+            for label, name in enumerate(results[0].class_names)
         ],
+        "scenes": [_scene_data(found, names, long_side) for found in results],
+    }
+    # With no "<" in it, no name can end the script element or open a comment.
+    payload = json.dumps(data, separators=(",", ":"), default=str).replace("<", "\\u003c")
+    script = "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
+    page = _source("report.html").replace("/*STYLE*/", _source("report.css"))
+    file.write(page.replace("/*SCRIPT*/", script).replace("/*DATA*/", payload))
+
+
+def _source(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")
+
+
+def _column_names(results: Sequence[Detections]) -> list[str]:
+    """The table's columns, but for those that the page knows from each object's scene and label."""
+    is_mapped = [found.is_georeferenced for found in results]
+    names = ["score"]
+    if any(found.is_georeferenced or found.scene.pixel_size for found in results):
+        names += ["length_m", "width_m"]
+    if any(is_mapped):
+        names += ["azimuth_deg", *columns.CENTRE]
+    if not all(is_mapped):
+        names += columns.PIXEL_BOX[:4]
+    return names + columns.optional_names(results)
+
+
+def _has_pixels(found: Detections) -> bool:
+    return found.scene.source is not None and not np.isnan(found.boxes).any()
+
+
+def _scene_data(found: Detections, names: list[str], long_side: int) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {name: [] for name in names}
+    for part in columns.map_chunks(found):
+        for name, column in columns.table(part, names).items():
+            values[name] += columns.as_python(column)
+    picture, sheets = scene_pictures(found, long_side) if _has_pixels(found) else (None, [])
+    frame = _frame(found)
+    return {
+        "name": found.scene.name,
+        "acquired": found.acquired,
+        "centre": _centre(found),
+        "width": frame.width,
+        "height": frame.height,
+        "metresPerUnit": frame.metres_per_unit,
         "picture": picture,
         "sheets": sheets,
-        "corners": found.corners().round(1).ravel().tolist(),
-        "sizes": (ground.measures[:, :2] if ground else found.boxes[:, 2:4]).round(1).tolist(),
-        "unit": "m" if ground else "px",
-        "scores": found.scores.astype(float).round(4).tolist(),
+        "corners": frame.corners.round(1).ravel().tolist(),
         "labels": found.labels.tolist(),
+        "values": values,
     }
 
 
-def _crop_sheets(scene: Scene, boxes: np.ndarray) -> list[str]:
-    """The objects at full resolution, side by side in a few pictures."""
-    per_sheet = _SHEET_COLUMNS * _SHEET_ROWS
-    crops: dict[int, bytes] = {}
-    # In file order, so that each block is decoded once.
-    for row in np.lexsort((boxes[:, 0], boxes[:, 1] // 512)).tolist():
-        crops[row] = _crop(scene, boxes[row]).tobytes()
-    sheets = []
-    for start in range(0, len(boxes), per_sheet):
-        count = min(per_sheet, len(boxes) - start)
-        sheet = Image.new("RGB", (_SHEET_COLUMNS * _CROP, ceil(count / _SHEET_COLUMNS) * _CROP))
-        for slot in range(count):
-            row, column = divmod(slot, _SHEET_COLUMNS)
-            crop = Image.frombytes("RGB", (_CROP, _CROP), crops.pop(start + slot))
-            sheet.paste(crop, (column * _CROP, row * _CROP))
-        sheets.append(_data_url(sheet))
-    return sheets
+def _centre(found: Detections) -> list[float] | None:
+    scene = found.scene
+    if scene.georeference:
+        middle = np.array([scene.width, scene.height]) / 2
+        return list(scene.georeference.to_lonlat(middle).tolist())
+    lonlat = found.lonlat
+    return None if lonlat is None or not len(lonlat) else list(mean_position(lonlat).tolist())
 
 
-def _crop(scene: Scene, box: np.ndarray) -> Image.Image:
-    (x, y), reach = box[:2], _MARGIN * np.hypot(box[2], box[3]) / 2
-    scale = min(1, _CROP / reach)  # a huge object is not read whole
-    view = scene if scale > 0.25 else scene.scaled(scale, scale)
-    x, y, reach = np.array([x, y, reach]) * view.width / scene.width
-    wanted = Window(floor(x - reach), floor(y - reach), ceil(x + reach), ceil(y + reach))
-    inside = wanted.within(view.width, view.height)
-    pixels = np.zeros((wanted.height, wanted.width, 3), np.uint8)
-    if inside.width > 0 and inside.height > 0:
-        pixels[inside.relative_to(wanted).slices] = view.read(inside).pixels
-    return Image.fromarray(pixels).resize((_CROP, _CROP), Image.Resampling.BILINEAR)
-
-
-def _data_url(picture: Image.Image) -> str:
-    jpeg = io.BytesIO()
-    picture.save(jpeg, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+def _frame(found: Detections) -> _Frame:
+    scene = found.scene
+    metres = scene.pixel_size[0] if scene.pixel_size else None
+    if not len(found):
+        return _Frame(np.empty(0), scene.width or 1, scene.height or 1, metres)
+    if scene.width and not np.isnan(found.boxes).any():
+        return _Frame(found.corners(), scene.width, scene.height, metres)
+    if (lonlat := found.lonlat_corners()) is None:
+        corners = found.corners()
+    else:
+        corners = local_metres(lonlat, mean_position(lonlat[:, 0])) * [1, -1]
+        metres = 1
+    low = corners.min(axis=(0, 1))
+    extent = corners.max(axis=(0, 1)) - low
+    margin = _FRAME_MARGIN * extent.max() + 1
+    width, height = (extent + 2 * margin).tolist()
+    return _Frame(corners - low + margin, width, height, metres)

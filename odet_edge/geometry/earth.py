@@ -33,12 +33,39 @@ def measure_quads(lonlat: np.ndarray) -> GroundSize:
     turned = equatorial * np.exp(-1j * np.angle(equatorial.mean(axis=-1, keepdims=True)))
     middle = lat.mean(axis=-1, keepdims=True)
     north = polar * np.cos(middle) - turned.real * np.sin(middle)
-    corners = north + 1j * turned.imag
+    return measure_flat_quads(east=turned.imag, north=north)
 
-    first, second = corners @ np.array([-1, 1, 1, -1]) / 2, corners @ np.array([-1, -1, 1, 1]) / 2
+
+def measure_flat_quads(east: np.ndarray, north: np.ndarray) -> GroundSize:
+    """Measure outlines on a plane, from their corners' `[..., 4]` coordinates."""
+    corners = north + 1j * east  # so that a complex angle is an azimuth
+    first = corners @ np.array([-1, 1, 1, -1]) / 2
+    second = corners @ np.array([-1, -1, 1, 1]) / 2
     axis = np.where(abs(first) >= abs(second), first, second)
     width = abs((first * second.conj()).imag) / np.maximum(abs(axis), 1e-12)
     return GroundSize(abs(axis), width, np.angle(axis, deg=True) % 180, abs(first))
+
+
+def mean_position(lonlat: np.ndarray) -> np.ndarray:
+    """The centre of each group of `[..., points, 2]`, across the antimeridian or a pole too."""
+    lon, lat = np.radians(np.moveaxis(lonlat, -1, 0))
+    equatorial = (np.cos(lat) * np.exp(1j * lon)).mean(axis=-1)
+    polar = np.sin(lat).mean(axis=-1)
+    return np.degrees(np.stack([np.angle(equatorial), np.arctan2(polar, abs(equatorial))], axis=-1))
+
+
+def local_metres(lonlat: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """Metres east and north of a nearby `origin`, true enough for shapes and pictures."""
+    east = wrap_longitude(lonlat[..., 0] - origin[0])
+    return np.stack([east, lonlat[..., 1] - origin[1]], axis=-1) * metres_per_degree(origin[1])
+
+
+def metres_per_degree(latitude: float) -> np.ndarray:
+    """Of longitude, and of latitude."""
+    flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(np.radians(latitude)) ** 2
+    east = np.cos(np.radians(latitude)) / flattening**0.5
+    north = (1 - _ECCENTRICITY_SQUARED) / flattening**1.5
+    return np.radians(_RADIUS * np.array([east, north]))
 
 
 def crosses_antimeridian(lonlat: np.ndarray) -> np.ndarray:
@@ -89,8 +116,8 @@ def split_bounds(bounds: Bounds) -> list[Bounds]:
     return [(west, south, 180, north), (-180, south, east, north)]
 
 
-def counter_clockwise(quads: np.ndarray) -> np.ndarray:
-    """`[N, 4, 2]` outlines wound as GIS formats want them, with y pointing north."""
+def closed_rings(quads: np.ndarray) -> np.ndarray:
+    """`[N, 4, 2]` outlines as GIS formats want them: five points, counter-clockwise with y up."""
     first, second = quads[:, 2] - quads[:, 0], quads[:, 3] - quads[:, 1]
     clockwise = first[:, 0] * second[:, 1] < first[:, 1] * second[:, 0]
-    return np.where(clockwise[:, None, None], quads[:, ::-1], quads)
+    return np.where(clockwise[:, None, None], quads[:, ::-1], quads)[:, [0, 1, 2, 3, 0]]

@@ -1,91 +1,149 @@
-"""An area of interest: polygons that limit where a scene is searched."""
+"""Polygons that limit where a scene is searched: an area of interest, less an exclusion."""
 
-import json
-import os
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from shapely.errors import ShapelyError
-from shapely.geometry import shape
 
-from odet_edge.errors import MissingFileError, OptionError, one_line
-from odet_edge.geometry.earth import lonlat_polygon
+from odet_edge.errors import OptionError
+from odet_edge.geometry.earth import Bounds, lonlat_bounds, lonlat_polygon
 from odet_edge.scenes.georeference import reproject_to_lonlat
 from odet_edge.scenes.scene import Scene
 from odet_edge.scenes.window import Window
+from odet_edge.vectors import MALFORMED_JSON, Layer, geojson_crs, open_layer, require_lonlat
 
-# What walking a JSON document raises when it has another shape than it should.
-MALFORMED_JSON = (LookupError, TypeError, ValueError, AttributeError, ShapelyError)
+__all__ = ["MALFORMED_JSON", "Area", "Polygons", "read_polygons", "to_lonlat"]
+
+_POINTS_PER_SIDE = 4  # a window's edges are curves in longitude and latitude
 
 
 class Area:
-    """Polygons in longitude and latitude, asked about in a scene's working pixels."""
+    """Which windows of a scene to search, in its working pixels.
 
-    def __init__(self, aoi: Any, scene: Scene) -> None:
+        area = Area(options.aoi, scene, options.exclude)  # either may be None
+        tiles = [tile for tile in tiles if area.touches(tile.window)]
+
+    `odet_edge.selection.select` then filters the objects, and names their zones.
+    """
+
+    def __init__(self, aoi: Any, scene: Scene, exclude: Any = None) -> None:
         if scene.georeference is None:
-            raise OptionError(f"{scene.name} has no place on Earth, so an aoi cannot apply to it")
-        self._georeference, self._scale = scene.georeference, np.array(scene.info.scale)
-        self._polygons = read_polygons(aoi)
-        shapely.prepare(self._polygons)
+            raise no_georeference(scene.name)
+        self._georeference = scene.georeference
+        self._scale = np.array(scene.info.scale)
+        bounds = self._bounds(scene)
+        self._aoi = None if aoi is None else Polygons(aoi, bounds)
+        self._exclude = None if exclude is None else Polygons(exclude, bounds)
 
     def touches(self, window: Window) -> bool:
-        outline = shapely.segmentize(shapely.box(*window), max(window.width, window.height) / 4)
-        ring = self._to_lonlat(shapely.get_coordinates(outline)[:-1])
-        return bool(self._polygons.intersects(lonlat_polygon(ring)))
+        """Whether some of the window is in the aoi, and not all of it is excluded."""
+        ring = self._outline(window)
+        outline = shapely.polygons(ring) if np.ptp(ring[:, 0]) < 180 else lonlat_polygon(ring)
+        if self._aoi is not None and not self._aoi.intersects(outline):
+            return False
+        return self._exclude is None or not self._exclude.covers(outline)
 
     def contains(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(shapely.intersects_xy(self._polygons, *self._to_lonlat(points).T))
+        """Which `[N, 2]` points are in the aoi and not excluded."""
+        lonlat = self._to_lonlat(points)
+        is_inside = np.ones(len(points), bool)
+        if self._aoi is not None:
+            is_inside &= self._aoi.contains(lonlat)
+        if self._exclude is not None:
+            is_inside &= ~self._exclude.contains(lonlat)
+        return is_inside
+
+    def _bounds(self, scene: Scene) -> Bounds:
+        return lonlat_bounds(self._outline(Window(0, 0, scene.width, scene.height)))
+
+    def _outline(self, window: Window) -> np.ndarray:
+        step = max(window.width, window.height) / _POINTS_PER_SIDE
+        outline = shapely.segmentize(shapely.box(*window), step)
+        return self._to_lonlat(shapely.get_coordinates(outline)[:-1])
 
     def _to_lonlat(self, points: np.ndarray) -> np.ndarray:
         return self._georeference.to_lonlat(points / self._scale)
 
 
-def read_polygons(aoi: Any) -> shapely.Geometry:
-    """The union of the polygons in a GeoJSON file, a GeoJSON mapping or a Shapely geometry."""
-    is_file = isinstance(aoi, str | os.PathLike)
-    name = aoi if is_file else "the aoi"
-    if is_file and not os.path.isfile(aoi):
-        raise MissingFileError(f"{aoi} does not exist")
-    try:
-        data = json.loads(Path(aoi).read_bytes()) if is_file else aoi
-        data = getattr(data, "__geo_interface__", data)
-        shapes = [shapely.force_2d(part) for part in _polygons_in(data)]
-        shapes = [shapely.transform(part, lambda xy: to_lonlat(xy, data)) for part in shapes]
-    except (OSError, RecursionError, *MALFORMED_JSON) as error:
-        raise OptionError(f"{name} is not valid GeoJSON: {one_line(error)}") from None
-    if not shapes:
-        raise OptionError(f"{name} holds no polygons")
-    return shapely.union_all(shapely.make_valid(shapes))
+class Polygons:
+    """The polygons of a layer that reach into `bounds`, in longitude and latitude."""
+
+    def __init__(self, source: Any, bounds: Bounds) -> None:
+        geometries, properties = read_polygons(source).read(bounds)
+        is_invalid = ~shapely.is_valid(geometries)
+        geometries[is_invalid] = shapely.make_valid(geometries[is_invalid], method="structure")
+        areas = shapely.area(geometries)
+        # The largest first, so that a berth takes its objects from the port around it.
+        order = [row for row in np.argsort(-areas, kind="stable") if areas[row] > 0]
+        self._polygons = geometries[order]
+        self._names = [_name_in(properties[row]) for row in order]
+        self._index = shapely.STRtree(self._polygons)
+        shapely.prepare(self._polygons)
+
+    def intersects(self, outline: shapely.Geometry) -> bool:
+        return len(self._touching(outline)) > 0
+
+    def covers(self, outline: shapely.Geometry) -> bool:
+        touching = self._touching(outline)
+        if shapely.covers(touching, outline).any():
+            return True
+        # Land is often split along a grid, so several polygons may cover it together.
+        x, y = shapely.get_coordinates(outline).T
+        if (
+            len(touching) < 2
+            or not shapely.intersects_xy(touching[:, None], x, y).any(axis=0).all()
+        ):
+            return False
+        surroundings = outline.envelope.buffer(outline.length / 100, join_style="mitre")
+        return bool(shapely.union_all(shapely.intersection(touching, surroundings)).covers(outline))
+
+    def contains(self, lonlat: np.ndarray) -> np.ndarray:
+        is_inside = np.zeros(len(lonlat), bool)
+        is_inside[self._holders(lonlat)[0]] = True
+        return is_inside
+
+    def names_at(self, lonlat: np.ndarray) -> np.ndarray | None:
+        """The name of the smallest named polygon at each point. None if no polygon has a name."""
+        is_named = np.array([name is not None for name in self._names], bool)
+        if not is_named.any():
+            return None
+        points, polygons = self._holders(lonlat)
+        smallest = np.full(len(lonlat), -1)
+        np.maximum.at(smallest, points[is_named[polygons]], polygons[is_named[polygons]])
+        return np.array([*self._names, None], object)[smallest]
+
+    def _touching(self, outline: shapely.Geometry) -> np.ndarray:
+        near = self._polygons[self._index.query(outline)]
+        return near[shapely.intersects(near, outline)]
+
+    def _holders(self, lonlat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair of a point and a polygon that holds it, as indices."""
+        points, polygons = self._index.query(shapely.points(lonlat))
+        holds = shapely.intersects_xy(self._polygons[polygons], *lonlat[points].T)
+        return points[holds], polygons[holds]
+
+
+def read_polygons(source: Any) -> Layer:
+    """Open an aoi or an exclusion, and check it. No polygon is built until it is asked for."""
+    layer = open_layer(source)
+    if not layer.has_polygons:
+        raise OptionError(f"{layer.name} holds no polygons")
+    return layer
+
+
+def no_georeference(scene_name: str) -> OptionError:
+    return OptionError(f"{scene_name} has no place on Earth, so aoi and exclude cannot apply to it")
 
 
 def to_lonlat(points: np.ndarray, document: Any) -> np.ndarray:
-    """A GeoJSON document's points. QGIS writes the old `crs` member for a projected layer."""
-    name = (document.get("crs") or {}).get("properties", {}).get("name")
-    if name and not name.endswith("CRS84"):
-        return _from_crs(points, name)
-    if not (np.abs(points) <= [180, 90]).all():
-        raise ValueError("it is not in longitude and latitude, and names no other CRS")
+    """A GeoJSON document's points."""
+    if crs := geojson_crs(document):
+        return reproject_to_lonlat(points, crs)
+    require_lonlat(points)
     return points
 
 
-def _polygons_in(item: Any) -> Iterator[shapely.Geometry]:
-    kind = item["type"]
-    if kind in ("Polygon", "MultiPolygon"):
-        yield shape(item)
-    elif kind == "Feature" and item["geometry"]:
-        yield from _polygons_in(item["geometry"])
-    for member in item.get("features") or item.get("geometries") or ():
-        yield from _polygons_in(member)
-
-
-def _from_crs(points: np.ndarray, name: str) -> np.ndarray:
-    from rasterio.crs import CRS
-
-    try:  # by code alone: GDAL would fetch a name that is a URL
-        code = int(name.replace("/", ":").rpartition(":")[2])
-        return reproject_to_lonlat(points, CRS.from_epsg(code))
-    except ValueError:
-        raise ValueError(f"its coordinates are not in a known EPSG system: {name!r}") from None
+def _name_in(properties: dict[str, Any]) -> str | None:
+    """A Shapefile's field is usually `NAME`."""
+    values = (value for key, value in properties.items() if key.casefold() == "name")
+    return next((str(value) for value in values if value not in (None, "")), None)

@@ -1,0 +1,208 @@
+"""A folder with a file of results for each scene: their names, and which of them are finished."""
+
+import json
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from odet_edge import formats
+from odet_edge.detections import Detections
+from odet_edge.errors import OdetError
+from odet_edge.files import drafting, move_into_place, require_replaceable
+from odet_edge.formats import identity
+from odet_edge.formats.record import read_record
+from odet_edge.scenes import open_scene, scene_files
+from odet_edge.scenes.scene import scene_id
+from odet_edge.scenes.sources import RESULT_MARK
+from odet_edge.seals import seal
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = (".geojson", ".json")
+_RESULT_NAME = re.compile(rf"((.*?)(-\d+)?){re.escape(RESULT_MARK)}\.(geo)?json", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Result:
+    path: Path
+    record: dict[str, Any]
+
+    @property
+    def scene(self) -> dict[str, Any]:
+        return dict(self.record["scenes"][0])
+
+    @property
+    def location(self) -> Path | None:
+        """Where its scene is, if the two have been moved together or not at all."""
+        way = self.scene.get("path")
+        return identity.resolve_location(way, self.path.parent) if way else None
+
+
+class Stems:
+    """Hands out `name.detections`, then `name-2.detections` and so on."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()  # in lower case, as some file systems ignore case
+        self._last: Counter[str] = Counter()
+
+    def new(self, scene: Path) -> str:
+        base = scene.stem or scene.resolve().stem
+        while True:
+            self._last[base.casefold()] += 1
+            number = self._last[base.casefold()]
+            stem = f"{base}{f'-{number}' if number > 1 else ''}{RESULT_MARK}"
+            if stem.casefold() not in self.taken:
+                self.taken.add(stem.casefold())
+                return stem
+
+
+class ResultFolder:
+    def __init__(self, folder: Path, scenes: Sequence[Path], other_inputs: Sequence[Path]) -> None:
+        self._folder = folder
+        self._inputs = identity.content_hash(other_inputs)
+        self._versions: dict[Path, str | None] = {}
+        self._names = Stems()
+        self._earlier = self._match(scenes, self._read_results(scenes))
+        self.stems = {
+            scene: self._earlier[scene].path.stem
+            if scene in self._earlier
+            else self._names.new(scene)
+            for scene in scenes
+        }
+
+    def targets(self, scene: Path) -> list[Path]:
+        """The files that this scene's results may take the place of."""
+        if scene in self._earlier:
+            return [self._earlier[scene].path]
+        return [self._folder / f"{self.stems[scene]}{suffix}" for suffix in _SUFFIXES]
+
+    def note_version(self, scene: Path) -> str | None:
+        """The version of a scene's files when first asked, which is before they are searched."""
+        scene = scene.absolute()
+        if scene not in self._versions:
+            self._versions[scene] = identity.version(scene_files(scene))
+        return self._versions[scene]
+
+    def is_finished(self, scene: Path, record: dict[str, Any]) -> bool:
+        """Whether the folder holds this scene's results, from this model and these options."""
+        earlier = self._earlier.get(scene)
+        if earlier is None or not scene.exists() or _settings(earlier.record) != _settings(record):
+            return False
+        if "path" not in earlier.scene:  # 0.1.0 kept no version, so only the dates can tell
+            options = record["options"]
+            files = [*scene_files(scene), *([Path(options["aoi"])] if "aoi" in options else [])]
+            return all(f.stat().st_mtime <= earlier.path.stat().st_mtime for f in files)
+        was = earlier.scene.get("version"), earlier.scene.get("inputs")
+        return was == (self.note_version(scene), self._inputs)
+
+    def save(self, scene: Path, found: Detections, *, overwrite: bool) -> Path:
+        known = {"version": self.note_version(scene), "inputs": self._inputs}
+        found = replace(found, record=found.record | {"scene": known})
+        suffix = formats.default_format([found])
+        with drafting(self._folder / f"{self.stems[scene]}{suffix}") as draft:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                formats.write_text([found], suffix, file, self._folder)
+            seal(draft)
+            path = self._claim(scene, suffix, overwrite)
+            move_into_place(draft, path)
+        if scene in self._earlier and (stale := self._earlier[scene].path) != path:
+            require_replaceable(stale, overwrite=overwrite)
+            stale.unlink(missing_ok=True)  # the scene has gained or lost its georeference
+        return path
+
+    def _claim(self, scene: Path, suffix: str, overwrite: bool) -> Path:
+        """A name that no other scene has, though another command may be writing here too."""
+        while True:
+            path = self._folder / f"{self.stems[scene]}{suffix}"
+            try:
+                path.touch(exist_ok=False)  # only one command can create it
+                return path
+            except FileExistsError:
+                pass
+            if scene in self._earlier and path == self._earlier[scene].path:
+                is_available = True
+            elif record := read_record(path):
+                is_available = _Result(path, record).location == scene.resolve()
+            else:  # an empty file is another command's claim
+                is_available = path.exists() and path.stat().st_size > 0
+            if is_available:
+                require_replaceable(path, overwrite=overwrite)
+                return path
+            self.stems[scene] = self._names.new(scene)
+
+    def _read_results(self, scenes: Sequence[Path]) -> list[_Result]:
+        """The results whose names these scenes could have, in the order that they were given."""
+        bases = {scene.stem.casefold() for scene in scenes}
+        names = os.listdir(self._folder) if self._folder.is_dir() else []
+        results = []
+        for name in sorted(names, key=lambda name: (len(Path(name).stem), name)):
+            match = _RESULT_NAME.fullmatch(name.casefold())
+            is_relevant = match and bases & {match[1], match[2]}
+            if is_relevant and (record := read_record(self._folder / name)):
+                results.append(_Result(self._folder / name, record))
+                self._names.taken.add(Path(name).stem.casefold())
+        return results
+
+    def _match(self, scenes: Sequence[Path], results: list[_Result]) -> dict[Path, _Result]:
+        """Each scene's earlier result: by the way to it, by its path, and last by its content."""
+        matched: dict[Path, _Result] = {}
+        if not results:
+            return matched
+        by_location = {scene.resolve(): scene for scene in scenes}
+        by_id = {scene_id(scene): scene for scene in scenes}
+        strays = []
+        for result in results:
+            location = result.location
+            if location and location.exists():
+                if location in by_location:
+                    matched.setdefault(by_location[location], result)
+            elif result.scene.get("id") in by_id:
+                matched.setdefault(by_id[result.scene["id"]], result)
+            else:
+                strays.append(result)
+        return _match_moved([s for s in scenes if s not in matched], strays) | matched
+
+
+def _match_moved(scenes: Sequence[Path], strays: Sequence[_Result]) -> dict[Path, _Result]:
+    """Pair scenes with the results of scenes that are no longer where they were."""
+    waiting: dict[tuple[Any, ...], list[_Result]] = {}
+    for result in reversed(strays):
+        entry = result.scene
+        size = entry.get("width"), entry.get("height")
+        key = entry.get("fingerprint") if "path" in entry else size  # 0.1.0 kept only the size
+        waiting.setdefault((entry["name"], key), []).append(result)
+    names = {name for name, _ in waiting}
+    unsure_names = {result.scene["name"] for result in strays if "path" not in result.scene}
+    matched = {}
+    for scene in (scene for scene in scenes if scene.name in names):
+        if same := waiting.get((scene.name, identity.fingerprint(scene_files(scene)))):
+            matched[scene] = same.pop()
+        elif scene.name in unsure_names and (same := waiting.get((scene.name, _size(scene)))):
+            matched[scene] = same.pop()
+            log.warning(
+                "taking %s for the result of %s, by its name and size", matched[scene].path, scene
+            )
+    return matched
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    try:
+        with open_scene(path) as scene:
+            return scene.width, scene.height
+    except OdetError:
+        return None
+
+
+def _settings(record: dict[str, Any]) -> Any:
+    """What decides the results, less the names of files, which change when a project moves."""
+    options = dict(record.get("options") or {})
+    for name in ("aoi", "exclude"):
+        if name in options:
+            options[name] = os.path.basename(options[name])
+    model = (record.get("model") or {}).get("sha256")
+    return json.loads(json.dumps([model, options, record.get("filters")]))
