@@ -1,6 +1,7 @@
 """oriented-det's YOLO-OBB, whose weights are not Ultralytics'."""
 
 from collections.abc import Sequence
+from math import log
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,11 @@ from odet_export.models.dense import DenseDetector
 from odet_export.models.layers import RARE, ConvSiLU, Normalize, Scale, as_output
 from odet_export.models.pyramid import Predictions, Pyramid
 from odet_export.models.settings import Settings
+
+# From here on tanh is exactly 1 in float32. oriented-det then wraps the angle from pi/2 to -pi/2
+# before it decodes, which mirrors the box about its point. Runtimes round tanh differently, so the
+# test is on its argument.
+_SATURATED = 13 * log(2)
 
 
 def _towers(widths: Sequence[int], hidden: int, start: Sequence[float]) -> nn.ModuleList:
@@ -61,7 +67,8 @@ class YoloOBB(DenseDetector):
         points = pyramid.points(rows)
         chances = torch.stack(codes[:, 1:].split([self._bins] * 4, dim=1), dim=1).softmax(dim=2)
         distances = (chances * codes.new_tensor(range(self._bins))).sum(dim=2) * points[:, 2:]
-        return decode_distances(distances, codes[:, 0].tanh() * self._widest_angle, points)
+        turn = torch.where(codes[:, 0] < _SATURATED, codes[:, 0].tanh(), -1)
+        return decode_distances(distances, turn * self._widest_angle, points)
 
     def class_layers(self) -> list[nn.Module]:
         return [tower.get_submodule("2") for tower in self.head.cls_heads]

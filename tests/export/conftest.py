@@ -15,7 +15,7 @@ from odet_export.export.exporter import export_onnx
 from odet_export.export.images import built_in_window
 from odet_export.published.config import merged
 from odet_export.sources import open_source
-from tests.support import DATA, invoke
+from tests.support import invoke
 
 FAMILIES = list(peer.SLUGS)
 _TIMM = {"backbone": "test_resnet", "fpn_channels": 32}
@@ -55,11 +55,8 @@ class Published:
 
 @pytest.fixture(scope="session")
 def crowded():
-    """A real image where there is one, or else the drawn one."""
-    marina = DATA / "rasters/marina.tif"
-    return (
-        np.asarray(Image.open(marina)) if marina.exists() else np.tile(built_in_window(), (2, 2, 1))
-    )
+    """A drawn image with objects all over it."""
+    return np.tile(built_in_window(), (2, 2, 1))
 
 
 @pytest.fixture(scope="session")

@@ -51,13 +51,35 @@ def test_crowded_windows(published, crowded, family, window):
     assert_parity(expected, Detector(model.exported()).network(pixels, THRESHOLD))
 
 
+def tied_classes(model, pixels):
+    """The score and the two classes of each row whose best two logits differ only by rounding."""
+    with torch.no_grad():
+        logits = model.predict(torch.tensor(pixels[None])).logits[0]
+        best = logits.topk(2)
+    is_tied = best.values[:, 0] - best.values[:, 1] < 1e-5
+    assert is_tied.sum() <= 2
+    scores = best.values[is_tied, 0].sigmoid().tolist()
+    return list(zip(scores, best.indices[is_tied].tolist(), strict=True))
+
+
+def with_ties_settled(found, ties):
+    labels = found.labels.copy()
+    for score, classes in ties:
+        labels[(np.abs(found.scores - score) < 1e-6) & np.isin(labels, classes)] = min(classes)
+    return found._replace(labels=labels)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_blank_windows(published, family):
     model, pixels = published(family), np.zeros((96, 128, 3), "u1")
-    expected = model.expected(pixels, 0.01)
+    # One of RetinaNet's 2,313 anchors has two classes that tie here, and either one is right.
+    is_retinanet = family == "rotated_retinanet"
+    ties = tied_classes(load_checkpoint(str(model.path)).model(), pixels) if is_retinanet else []
+    expected = with_ties_settled(model.expected(pixels, 0.01), ties)
     # Equal pixels give equal proposals, of which any may survive: only their place can differ.
     for network in (model.source.reference, Detector(model.exported()).network):
-        assert_parity(expected, network(pixels, 0.01), 0.01, placed=not family.endswith("rcnn"))
+        found = with_ties_settled(network(pixels, 0.01), ties)
+        assert_parity(expected, found, 0.01, placed=not family.endswith("rcnn"))
 
 
 def detected(model, image, path):
