@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from odet_edge.errors import MissingFileError, ModelError
+from odet_edge.inference.model_file import ultralytics_refusal
 
 _LEGACY_START = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
 _STORAGE_TYPES = {
@@ -35,8 +36,9 @@ def read_tensors(path: Path) -> Any:
             return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file can raise a dozen types
             if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
-                hint = " (export it to ONNX with Ultralytics first)" * ("ultralytics" in str(error))
-                raise ModelError(f"{path} holds pickled code, which is never run{hint}") from None
+                if "ultralytics.nn." in str(error):
+                    raise ultralytics_refusal(path) from None
+                raise ModelError(f"{path} holds pickled code, which is never run") from None
             raise ModelError(f"{path} is truncated, or not a checkpoint") from None
 
 

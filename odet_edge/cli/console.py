@@ -1,5 +1,6 @@
 """How both commands talk: results on standard output, messages and errors on standard error."""
 
+import io
 import logging
 import signal
 import sys
@@ -18,6 +19,13 @@ def say(message: str) -> None:
     tqdm.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)
 
 
+def _use_utf8() -> None:
+    """On Windows, a redirected stream has a code page that cannot hold every name."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
@@ -27,6 +35,7 @@ class Commands(click.Group):
     """A group whose commands log their messages and end in one line on bad input."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        _use_utf8()
         handler = _Handler()
         for package in ("odet_edge", "odet_export"):
             logger = logging.getLogger(package)

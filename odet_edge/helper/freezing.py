@@ -10,13 +10,15 @@ from tempfile import TemporaryDirectory
 
 from odet_edge.errors import OptionError, OutputError
 from odet_edge.files import replacing, require_writable
-from odet_edge.inference.model_file import ModelFile, locate
+from odet_edge.inference.model_file import ENDINGS, ModelFile, locate
+from odet_edge.inference.providers import PROVIDERS
 
 _PACKAGE = Path(__file__).parent.parent
 # Our dependencies mention these, and PyInstaller would take whichever are installed.
 _UNUSED = (
-    "IPython boto3 cupy dask fsspec jax matplotlib mypy ndonnx onnx pandas pydantic pytest scipy "
-    "setuptools sparse sympy tkinter torch PIL.AvifImagePlugin PIL._avif"
+    "IPython boto3 cupy dask fsspec geopandas jax matplotlib mypy ndonnx onnx pandas pydantic "
+    "pyogrio pyproj pytest scipy setuptools sparse sympy tkinter torch "
+    "PIL.AvifImagePlugin PIL._avif"
 ).split()
 
 
@@ -30,14 +32,14 @@ def freeze(model: str | None, folder: Path, *, with_gdal: bool) -> None:
         models = Path(scratch, "models")
         models.mkdir()
         # A bundled model has a file for the CPU and another for accelerators.
-        for path in {locate(model, "cpu"), locate(model, "coreml")}:
-            precision = ModelFile.read(path).spec.precision
-            shutil.copyfile(
-                path, models / f"frozen-{'int8' if precision == 'int8' else 'float'}.onnx"
-            )
+        for path in {locate(model, provider) for provider in PROVIDERS}:
+            ending = ENDINGS[ModelFile.read(path).spec.precision]
+            shutil.copyfile(path, models / f"frozen{ending}.onnx")
         _run_pyinstaller(Path(scratch), with_gdal)
         _slim(Path(scratch, "dist", "odet-edge", "_internal"))
         shutil.move(Path(scratch, "dist", "odet-edge"), draft)
+        if folder.is_dir():
+            folder.resolve().rmdir()  # Windows renames nothing over a folder, even an empty one
 
 
 def _run_pyinstaller(scratch: Path, with_gdal: bool) -> None:
@@ -52,7 +54,7 @@ def _run_pyinstaller(scratch: Path, with_gdal: bool) -> None:
         *(f"--exclude-module={name}" for name in _UNUSED),
         *(gdal if with_gdal else ["--exclude-module=rasterio"]),
     ]
-    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=scratch, capture_output=True, errors="replace", check=False)
     if done.returncode:
         raise OutputError(f"PyInstaller failed: {' '.join(done.stderr.splitlines()[-3:])}")
 

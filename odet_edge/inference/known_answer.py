@@ -17,6 +17,7 @@ from odet_edge.spec import ModelSpec
 METADATA_KEY = "odet_edge.known_answer"
 _BOX_COUNT, _CANDIDATES = 12, 1000
 _LEAST_SHARE = 0.8
+_ABOVE_ANY_SCORE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +38,17 @@ class KnownAnswer:
     def failure(self, network: Network, spec: ModelSpec) -> str | None:
         """What is wrong with `network`'s answer, or None."""
         floor = float(self.expected.scores.min()) / 3
-        found = network(pad_to(self.pixels, spec.window, spec.window), floor)
+        window = pad_to(self.pixels, spec.window, spec.window)
+        found = network(window, floor)
         tolerance = TOLERANCES["int8" if spec.precision == "int8" else "float16"]
         matched = match(self.expected, best(found, 3 * _CANDIDATES), tolerance).found
         if matched.mean() < _LEAST_SHARE:
             return f"it finds {matched.sum()} of the {len(matched)} known boxes"
         if not found.scores.max() <= self.expected.scores.max() + tolerance.logit / 4:
             return "it finds boxes that are not there"
+        # Most windows of a real scene are empty, and runtimes mishandle tensors with no rows.
+        if len(network(window, _ABOVE_ANY_SCORE).scores):
+            return "it finds boxes in an empty window"
         return None
 
     def to_json(self) -> str:

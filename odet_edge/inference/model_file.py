@@ -14,12 +14,14 @@ from odet_edge.errors import MissingFileError, ModelError, one_line
 from odet_edge.files import StrPath
 from odet_edge.inference import known_answer
 from odet_edge.inference.known_answer import KnownAnswer
-from odet_edge.inference.providers import cpu_session
+from odet_edge.inference.providers import PROVIDERS
+from odet_edge.inference.sessions import cpu_session
 
 DEFAULT_MODEL = "starter"
 INPUTS, OUTPUTS = ("pixels", "score_threshold"), ("boxes", "scores", "labels")
 
 BUNDLED = Path(__file__).parent.parent / "models"
+ENDINGS = {"int8": "-int8", "float32": "-float", "float16": "-float"}  # of a bundled file's name
 _LARGEST_FILE = 2 << 30  # protobuf's limit
 
 
@@ -33,14 +35,29 @@ def locate(model: StrPath | None, provider: str) -> Path:
     """The file for a path or a bundled model's name."""
     name = model if model is not None else "frozen" if hasattr(sys, "frozen") else DEFAULT_MODEL
     if isinstance(name, str) and name in bundled_models():
-        endings = ("", "-int8", "-float") if provider == "cpu" else ("", "-float", "-int8")
-        return next(path for end in endings if (path := BUNDLED / f"{name}{end}.onnx").exists())
+        preferred = ENDINGS[PROVIDERS[provider].precisions[0]]
+        paths = (BUNDLED / f"{name}{ending}.onnx" for ending in ("", preferred, *ENDINGS.values()))
+        return next(path for path in paths if path.exists())
     if os.path.isdir(name):
         raise ModelError(f"{name} is a folder: `odet-export onnx` turns a run into a model file")
     if not os.path.isfile(name):
         bundled = ", ".join(bundled_models())
         raise MissingFileError(f"{name} does not exist, and is not a bundled model ({bundled})")
     return Path(name)
+
+
+def ultralytics_refusal(path: Path) -> ModelError:
+    """For an Ultralytics `.pt` file, which only its own pickled code can load."""
+    return ModelError(
+        f"{path} is an Ultralytics checkpoint, whose pickled code is never run here. "
+        f"Run `yolo export model={_quoted(path)} format=onnx`, "
+        f"and then `odet-export onnx {_quoted(path.with_suffix('.onnx'))}`"
+    )
+
+
+def _quoted(path: Path) -> str:
+    """As it is typed in this system's shell."""
+    return f'"{path}"' if sys.platform == "win32" else shlex.quote(str(path))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +80,20 @@ class ModelFile:
     @classmethod
     def parse(cls, graph: bytes, path: Path) -> Self:
         if graph.startswith((b"PK\x03\x04", b"\x80\x02")):
+            if b"ultralytics.nn." in graph:  # the module of the classes that it pickles
+                raise ultralytics_refusal(path)
             raise ModelError(f"{path} is a checkpoint: `odet-export onnx` turns it into a model")
         try:
             session = cpu_session(graph, threads=1, optimise=False)
         except Exception as error:  # ONNX Runtime's errors share no other base
-            unparsed = "protobuf" in str(error).lower() or not graph
-            cause = "is truncated, or not an ONNX model" if unparsed else "cannot be loaded"
-            raise ModelError(
-                f"{path} {cause}{'' if unparsed else ': ' + one_line(error)}"
-            ) from None
+            if "protobuf" in str(error).lower() or not graph:
+                raise ModelError(f"{path} is truncated, or not an ONNX model") from None
+            raise ModelError(f"{path} cannot be loaded: {one_line(error)}") from None
         metadata = session.get_modelmeta().custom_metadata_map
         if spec.METADATA_KEY not in metadata:
             raise ModelError(
                 f"{path} is not an odet-edge model. If it is an Ultralytics YOLO-OBB export, "
-                f"convert it: odet-export onnx {shlex.quote(str(path))}"
+                f"convert it: odet-export onnx {_quoted(path)}"
             )
         return cls(
             path, graph, spec.ModelSpec.from_json(metadata[spec.METADATA_KEY], path), metadata

@@ -1,23 +1,27 @@
 """A model file running on ONNX Runtime."""
 
+from __future__ import annotations  # a half-installed ONNX Runtime has none of its classes
+
 import logging
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from math import ceil
-from threading import Lock
 
 import numpy as np
+import onnxruntime as ort
 
 from odet_edge.errors import ModelError, ProviderError, one_line
 from odet_edge.inference.model_file import INPUTS, OUTPUTS, ModelFile
 from odet_edge.inference.network import Candidates, pad_to
-from odet_edge.inference.providers import accelerated_session, cpu_session, providers_to_try
+from odet_edge.inference.providers import PROVIDERS, providers_to_try
+from odet_edge.inference.sessions import SessionCache, accelerated_session, cpu_session
 
 log = logging.getLogger(__name__)
 
 _MOST_CPU_WINDOWS = 4  # each holds its own activations
 _SMALL_MODEL_BYTES = 16 << 20
 _ACCELERATOR_WINDOWS = 3  # one copied in, one computed, one in NMS
+_SESSIONS_KEPT = 2  # the CPU's two thread counts, or an accelerator's last two window sizes
 
 
 class OnnxNetwork:
@@ -25,42 +29,60 @@ class OnnxNetwork:
 
     def __init__(self, model: ModelFile, provider: str, threads: int) -> None:
         self.model, self.provider, self._threads = model, provider, threads
-        self._opening = Lock()
-        if provider == "cpu":
+        self._provider = PROVIDERS[provider]
+        if model.spec.precision not in self._provider.precisions:
+            raise ProviderError(
+                f"{provider} cannot run a model in {model.spec.precision} well: "
+                f"use an export in {' or '.join(self._provider.precisions)}"
+            )
+        if self._provider.is_accelerator:
+            self.concurrency = _ACCELERATOR_WINDOWS
+            open_for_side = partial(accelerated_session, model.graph, self._provider, threads)
+            self._sessions = SessionCache(open_for_side, _SESSIONS_KEPT)
+            if failure := model.known_answer().failure(self, model.spec):
+                raise ProviderError(f"{provider} fails the model's known-answer test: {failure}")
+        else:
             # Whole windows side by side beat one window split over the same cores, unless the
             # network is so large that it fills them anyway and memory matters more.
             is_small = len(model.graph) <= _SMALL_MODEL_BYTES
             self.concurrency = min(threads, _MOST_CPU_WINDOWS) if is_small else 1
-            self._session = lru_cache(partial(cpu_session, model.graph))
-            return
-        if model.spec.precision == "int8":
-            raise ProviderError(f"{provider} cannot run an INT8 model well: use a float export")
-        self.concurrency = _ACCELERATOR_WINDOWS
-        self._session = lru_cache(2)(partial(accelerated_session, model.graph, provider, threads))
-        if failure := model.known_answer().failure(self, model.spec):
-            raise ProviderError(f"{provider} fails the model's known-answer test: {failure}")
+            self._sessions = SessionCache(partial(cpu_session, model.graph), _SESSIONS_KEPT)
 
     def __call__(
         self, pixels: np.ndarray, score_threshold: float, alone: bool = True
     ) -> Candidates:
-        if self.provider == "cpu":
-            # Every caller works too, beside the session's own threads.
-            variant = self._threads if alone else self._threads - self.concurrency + 1
+        if self._provider.is_accelerator:
+            side = self._fixed_side(pixels)
+            pixels = pad_to(pixels, side, side)
+            session = self._sessions[side]
         else:
-            spec, side = self.model.spec, max(pixels.shape[:2])
-            variant = ceil(side / spec.window) * spec.window if spec.free_windows else side
-            pixels = pad_to(pixels, variant, variant)
-        with self._opening:
-            session = self._session(variant)
-        values = pixels[None], np.array(score_threshold, np.float32)
+            # Every caller works too, beside the session's own threads.
+            threads = self._threads if alone else self._threads - self.concurrency + 1
+            session = self._sessions[threads]
         try:
-            found = Candidates(*session.run(OUTPUTS, dict(zip(INPUTS, values, strict=True))))
+            found = _run(session, pixels, score_threshold)
         except Exception as error:  # ONNX Runtime's errors share no other base
-            kind = ModelError if self.provider == "cpu" else ProviderError
-            raise kind(f"{self.model.path} failed on {self.provider}: {one_line(error)}") from None
+            cause = one_line(error)
+            if _has_empty_tensor_bug() and _runs_with_boxes(session, pixels):
+                cause = (
+                    f"ONNX Runtime {ort.__version__} cannot run this file on a window with no "
+                    'objects. Run `pip install "onnxruntime>=1.32"` (onnxruntime-gpu for CUDA), '
+                    "or export the model again with this release of odet-export"
+                )
+            kind = ProviderError if self._provider.is_accelerator else ModelError
+            raise kind(f"{self.model.path} failed on {self.provider}: {cause}") from None
         if found.labels.max(initial=0) >= len(self.model.spec.classes):
             raise ModelError(f"{self.model.path} has more classes than its spec names")
         return found
+
+    def warm_up(self) -> None:
+        """Open the session now and run an empty window, as an accelerator's test has done."""
+        if not self._provider.is_accelerator:
+            self(np.zeros((32, 32, 3), np.uint8), 1)
+
+    def _fixed_side(self, pixels: np.ndarray) -> int:
+        spec, side = self.model.spec, max(pixels.shape[:2])
+        return ceil(side / spec.window) * spec.window if spec.free_windows else side
 
 
 def open_network(model_for: Callable[[str], ModelFile], asked: str, threads: int) -> OnnxNetwork:
@@ -72,3 +94,22 @@ def open_network(model_for: Callable[[str], ModelFile], asked: str, threads: int
         except ProviderError as error:
             log.warning("%s; trying the next provider", error)
     return OnnxNetwork(model_for(last), last, threads)
+
+
+def _run(session: ort.InferenceSession, pixels: np.ndarray, score_threshold: float) -> Candidates:
+    values = pixels[None], np.array(score_threshold, np.float32)
+    return Candidates(*session.run(OUTPUTS, dict(zip(INPUTS, values, strict=True))))
+
+
+def _has_empty_tensor_bug() -> bool:
+    """Before 1.32, reducing an empty tensor ignores a negative axis. 0.1.0's exports have one."""
+    major, minor = map(int, ort.__version__.split(".")[:2])
+    return (major, minor) < (1, 32)
+
+
+def _runs_with_boxes(session: ort.InferenceSession, pixels: np.ndarray) -> bool:
+    try:
+        _run(session, pixels, score_threshold=0)
+    except Exception:
+        return False
+    return True

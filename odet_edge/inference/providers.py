@@ -1,91 +1,130 @@
-"""Choosing an execution provider and opening a session on it, with no silent fallback."""
+"""The execution providers: one record for each, and which of them this machine has."""
 
 import hashlib
 import json
+import logging
 import os
+import shutil
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnxruntime as ort
 
-from odet_edge.errors import OptionError, ProviderError, one_line
+from odet_edge.errors import OptionError, ProviderError
 
-PROVIDERS = {
-    "cuda": "CUDAExecutionProvider",
-    "coreml": "CoreMLExecutionProvider",
-    "cpu": "CPUExecutionProvider",
-}  # in order of preference
-_REMEDIES = {
-    "cuda": "it needs an NVIDIA GPU and `pip uninstall -y onnxruntime && "
-    'pip install "onnxruntime-gpu[cuda,cudnn]"`',
-    "coreml": "it needs macOS and the onnxruntime wheel for it",
-}
+log = logging.getLogger(__name__)
+
+ProviderOptions = dict[str, str]
+
 _COREML_OPTIONS = {"ModelFormat": "MLProgram", "RequireStaticInputShapes": "1"}
+# The two packages unpack into one folder, so removing either one breaks the other.
+_UNINSTALL = "`pip uninstall -y onnxruntime onnxruntime-gpu`"
+_INSTALL_CPU = f"run {_UNINSTALL} and then `pip install onnxruntime`"
+_INSTALL_CUDA = f'run {_UNINSTALL} and then `pip install "onnxruntime-gpu[cuda,cudnn]"`'
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    onnx_name: str
+    precisions: tuple[str, ...]  # those that it runs well, the one to prefer first
+    # An accelerator compiles or tunes for each shape, and can return wrong finite values. So it
+    # gets windows of a fixed shape, and must pass the model's known-answer test.
+    is_accelerator: bool
+    remedy: str  # what to do when it is missing or does not start
+    # Given the graph and the window's side, a context to open a session in. It yields the options.
+    prepare: Callable[[bytes, int], AbstractContextManager[ProviderOptions]]
+
+
+def _prepare_cuda(graph: bytes, side: int) -> AbstractContextManager[ProviderOptions]:
+    with redirect_stdout(sys.stderr):  # it prints its failures, and stdout is for results
+        ort.preload_dlls()
+    return nullcontext({})
+
+
+@contextmanager
+def _prepare_coreml(graph: bytes, side: int) -> Iterator[ProviderOptions]:
+    """Give CoreML a cache folder that is whole or empty: it trusts any files that it finds."""
+    import fcntl  # which Windows lacks
+
+    # CoreML's own cache key misses changed weights, shapes and options.
+    settings = json.dumps([side, ort.__version__, _COREML_OPTIONS]).encode()
+    key = hashlib.sha256(graph + settings).hexdigest()[:32]
+    cache = Path.home() / "Library" / "Caches" / "odet-edge" / key
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    complete = cache / "complete"
+
+    with cache.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the system releases it if this process is killed
+        if not complete.exists():
+            shutil.rmtree(cache, ignore_errors=True)
+            cache.mkdir()
+        try:
+            yield _COREML_OPTIONS | {"ModelCacheDirectory": str(cache)}
+        except Exception:
+            complete.unlink(missing_ok=True)  # the cache may be the cause: compile anew next time
+            raise
+        complete.touch()
+
+
+CUDA = Provider(
+    "cuda",
+    "CUDAExecutionProvider",
+    precisions=("float32", "float16"),
+    is_accelerator=True,
+    remedy=f"with an NVIDIA GPU and driver 580 or later, {_INSTALL_CUDA}",
+    prepare=_prepare_cuda,
+)
+COREML = Provider(
+    "coreml",
+    "CoreMLExecutionProvider",
+    precisions=("float32", "float16"),
+    is_accelerator=True,
+    remedy="it needs macOS and the onnxruntime wheel for it",
+    prepare=_prepare_coreml,
+)
+CPU = Provider(
+    "cpu",
+    "CPUExecutionProvider",
+    precisions=("int8", "float32", "float16"),
+    is_accelerator=False,
+    remedy=_INSTALL_CPU,
+    prepare=lambda graph, side: nullcontext({}),
+)
+PROVIDERS = {provider.name: provider for provider in (CUDA, COREML, CPU)}  # the best first
 
 
 def providers_to_try(asked: str) -> list[str]:
     """The installed providers, best first, for "auto"; otherwise the one that was asked for."""
-    installed = [name for name, full in PROVIDERS.items() if full in ort.get_available_providers()]
-    if asked == "auto":
-        return installed
-    if asked not in PROVIDERS:
+    if asked != "auto" and asked not in PROVIDERS:
         raise OptionError(f"provider must be auto or one of {', '.join(PROVIDERS)}, not {asked!r}")
-    if asked not in installed:
-        raise ProviderError(f"{asked} is not available: {_REMEDIES[asked]}")
-    return [asked]
+    if not hasattr(ort, "InferenceSession"):
+        raise ProviderError(
+            f"ONNX Runtime is only half installed: {_INSTALL_CPU}; or, for CUDA, {_INSTALL_CUDA}"
+        )
+    available = ort.get_available_providers()
+    installed = [name for name, provider in PROVIDERS.items() if provider.onnx_name in available]
+    if asked in installed:
+        return [asked]
+    if asked != "auto":
+        raise ProviderError(f"{asked} is not available: {PROVIDERS[asked].remedy}")
+    if CUDA.name not in installed and _has_gpu_package():
+        log.warning(
+            "cuda is not available, because the onnxruntime package was installed over "
+            "onnxruntime-gpu, as upgrading odet-edge does. To get it back, %s",
+            _INSTALL_CUDA,
+        )
+    return installed
+
+
+def _has_gpu_package() -> bool:
+    site_packages = Path(ort.__file__).parent.parent
+    return any(site_packages.glob("onnxruntime_gpu-*.dist-info"))
 
 
 def usable_cores() -> int:
     # ONNX Runtime would count the machine's cores, even those that this process may not use.
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def cpu_session(graph: bytes, threads: int, *, optimise: bool = True) -> ort.InferenceSession:
-    options = _session_options(threads)
-    if not optimise:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(graph, options, [PROVIDERS["cpu"]], enable_fallback=0)
-
-
-def accelerated_session(
-    graph: bytes, provider: str, threads: int, side: int
-) -> ort.InferenceSession:
-    """A session for square windows of one size: accelerators compile or tune for each shape."""
-    options = _session_options(threads)
-    for dimension in ("height", "width"):
-        options.add_free_dimension_override_by_name(dimension, side)
-    try:
-        providers = [(PROVIDERS[provider], _prepare(provider, graph, side)), PROVIDERS["cpu"]]
-        session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
-    except Exception as error:  # ONNX Runtime's errors share no other base
-        raise ProviderError(f"{provider} cannot load the model: {one_line(error)}") from None
-    if PROVIDERS[provider] not in session.get_providers():
-        raise ProviderError(f"{provider} did not start: {_REMEDIES[provider]}")
-    return session
-
-
-def _session_options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.log_severity_level = 4  # failures reach the caller as exceptions
-    options.intra_op_num_threads = threads
-    # Threads that spin after a run would take the cores from reading and NMS.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # A memory plan is kept for every window shape ever seen.
-    options.enable_mem_pattern = False
-    return options
-
-
-def _prepare(provider: str, graph: bytes, side: int) -> dict[str, Any]:
-    """Get ready for `provider`, and give its options."""
-    if provider == "cuda":
-        with redirect_stdout(sys.stderr):  # it prints its failures, and stdout is for results
-            ort.preload_dlls()
-        return {}
-    # CoreML's own cache key misses changed weights, shapes and options.
-    settings = json.dumps([side, ort.__version__, _COREML_OPTIONS]).encode()
-    key = hashlib.sha256(graph + settings).hexdigest()[:32]
-    cache = Path.home() / "Library" / "Caches" / "odet-edge" / key
-    cache.mkdir(parents=True, exist_ok=True)
-    return _COREML_OPTIONS | {"ModelCacheDirectory": str(cache)}

@@ -12,7 +12,8 @@ from onnx import helper
 from torch import Tensor, nn
 
 from odet_edge.inference.model_file import INPUTS, OUTPUTS
-from odet_edge.inference.providers import cpu_session, usable_cores
+from odet_edge.inference.providers import usable_cores
+from odet_edge.inference.sessions import cpu_session
 
 Feeds = Iterable[Mapping[str, np.ndarray]]
 

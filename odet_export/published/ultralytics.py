@@ -16,29 +16,34 @@ from odet_edge.errors import MissingFileError, ModelError
 from odet_edge.geometry import normalize_le90
 from odet_edge.inference.model_file import INPUTS, OUTPUTS
 from odet_edge.inference.network import Candidates
-from odet_edge.inference.providers import cpu_session, usable_cores
+from odet_edge.inference.providers import usable_cores
+from odet_edge.inference.sessions import cpu_session
 from odet_edge.spec import LARGEST_WINDOW, ModelSpec
 from odet_export.export.exporter import Source
 from odet_export.export.graph import OPSET, simplify, trace
 
 _SCORE, _OVERLAP = 0.25, 200
 _NMS_IOU = 0.6  # two like boxes at Ultralytics' ProbIoU threshold of 0.7 overlap by this much
+_LUMA = (0.299, 0.587, 0.114)  # BT.601, by which OpenCV reads images for their one-channel models
 
 
 class Prepare(nn.Module):
-    """Pixels to their input, padded with black to their size if that is fixed."""
+    """Pixels to their input: RGB or grey, and padded with black to their size if that is fixed."""
 
-    def __init__(self, size: tuple[int, int] | None) -> None:
+    def __init__(self, channels: int, size: tuple[int, int] | None) -> None:
         super().__init__()
-        self._size = size
+        self._channels, self._size = channels, size
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = pixels.permute(0, 3, 1, 2).float() / 255
+        if self._channels == 1:
+            weights = images.new_tensor(_LUMA).reshape(3, 1, 1)
+            images = (images * weights).sum(dim=1, keepdim=True)
         if self._size is None:
             return images
         height, width = self._size
         padded = F.pad(images, (0, width - pixels.shape[2], 0, height - pixels.shape[1]))
-        return padded.reshape(1, 3, height, width)
+        return padded.reshape(1, self._channels, height, width)
 
 
 class Select(nn.Module):
@@ -93,9 +98,11 @@ def rewrap(path: Path) -> Source:
     tensor = model.graph.input[0].type.tensor_type
     batch, channels, height, width = (dimension.dim_value for dimension in tensor.shape.dim)
     is_half = any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer)
-    if batch > 1 or channels != 3 or is_half:
-        raise ModelError(f"{path} must take one float32 RGB image: export it with batch=1, no half")
-    prepare = Prepare((height, width) if height and width else None)
+    if batch > 1 or is_half:
+        raise ModelError(f"{path} must take one float32 image: export it with batch=1, no half")
+    if channels not in (1, 3):
+        raise ModelError(f"{path} takes {channels} bands, and only grey and RGB models can be run")
+    prepare = Prepare(channels, (height, width) if height and width else None)
     network = _up_to_table(model, path)
     window = min(trained_size)
     spec = ModelSpec(

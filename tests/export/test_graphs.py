@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 import onnxsim
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from PIL import Image
 
 from odet_edge import Detector
@@ -39,6 +39,17 @@ def exported(published):
     return export
 
 
+def reduced_axes(graph):
+    """Before 1.32, ONNX Runtime ignores a negative one of these when its tensor is empty."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type.startswith(("Reduce", "Arg")):
+            yield from settings.get("axes", [settings.get("axis", 0)])
+            for name in node.input[1:]:
+                yield from numpy_helper.to_array(constants[name])
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("family", ["edge", *FAMILIES])
 def test_the_contract(exported, crowded, family, precision):
@@ -46,6 +57,7 @@ def test_the_contract(exported, crowded, family, precision):
     model, detector = onnx.load(path), Detector(path)
     onnx.checker.check_model(model)
     assert {node.domain for node in model.graph.node} == {""}
+    assert min(reduced_axes(model.graph), default=0) >= 0
     assert detector.network.model.known_answer().failure(detector.network, detector.spec) is None
 
     found = detector.network(crowded[:96, :160].copy(), 0)

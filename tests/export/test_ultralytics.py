@@ -1,5 +1,8 @@
 """Ultralytics' exports, rewrapped, against Ultralytics' own post-processing."""
 
+from functools import partial
+
+import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -56,3 +59,25 @@ def test_a_rewrapped_export_gives_their_boxes(crowded, name, options):
 def test_other_onnx_files_are_refused():
     theirs = peer.export("yolov8n", 64)
     assert_refused(invoke("onnx", theirs, command=cli.main), "its task is 'detect'")
+
+
+def test_a_one_channel_export_gets_the_grey_that_opencv_gives(crowded, monkeypatch):
+    pixels = crowded[:128, 256:384].copy()  # the cars, which have colours
+    grey = cv2.cvtColor(pixels.astype("f4"), cv2.COLOR_RGB2GRAY)[..., None]
+    monkeypatch.setattr("ultralytics.models.yolo.model.OBBModel", partial(peer.OBBModel, ch=1))
+    theirs = peer.export("yolov8n-obb", 128, firing_on=grey)
+    assert invoke("onnx", theirs, "-o", "ours.onnx", command=cli.main).exit_code == 0
+
+    images = grey.transpose(2, 0, 1)[None] / 255
+    (table,) = onnxruntime.InferenceSession(theirs).run(None, {"images": images})[0]
+    ours = Detector("ours.onnx").network(pixels, 0)
+    assert ours.scores.max() > 0.25
+    np.testing.assert_allclose(ours.scores, table[4:-1].max(axis=0), atol=1e-3)
+    np.testing.assert_allclose(ours.boxes[:, :2], table[:2].T, atol=0.05)
+
+
+def test_a_checkpoint_is_answered_with_the_line_that_exports_it():
+    peer.YOLO("yolov8n-obb.yaml").save("my best.pt")
+    lines = "`yolo export model='my best.pt' format=onnx`", "`odet-export onnx 'my best.onnx'`"
+    assert_refused(invoke("detect", HARBOUR, "-m", "my best.pt"), *lines)
+    assert_refused(invoke("onnx", "my best.pt", command=cli.main), *lines)
