@@ -1,8 +1,5 @@
 """`odet-edge serve` and `odet-edge freeze`."""
 
-import os
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -12,7 +9,9 @@ from odet_edge.cli.shared import model_option, provider_option, threads_option
 from odet_edge.detector import Detector
 from odet_edge.errors import OdetError
 from odet_edge.helper import freezing
-from odet_edge.helper.server import Server, claim_stdout
+from odet_edge.helper.parent import exit_with_parent
+from odet_edge.helper.server import Server
+from odet_edge.helper.streams import claim_streams
 
 
 @click.command()
@@ -21,19 +20,16 @@ from odet_edge.helper.server import Server, claim_stdout
 @threads_option
 def serve(model: str | None, provider: str, threads: int | None) -> None:
     """Answer JSON-lines requests on standard input and output."""
-    server = Server(claim_stdout())
+    requests, replies = claim_streams()
+    exit_with_parent()
+    server = Server(replies)
     try:
         detector = Detector(model, provider, threads)
+        detector.network.warm_up()
     except OdetError as error:
         server.send(None, "error", message=str(error))
         raise
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):  # a megapixel would take fifty turns through the default pipe
-            fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20)
-    # Not sys.stdin: Python aborts at exit if a thread is still reading that.
-    server.serve(detector, os.fdopen(os.dup(0), "rb", buffering=1 << 20))
+    server.serve(detector, requests)
 
 
 @click.command()

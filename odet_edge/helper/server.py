@@ -1,15 +1,11 @@
 """The helper's loop: one thread listens, so that a request can be cancelled while another works."""
 
 import json
-import os
-import sys
 import time
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Any, BinaryIO
-
-import numpy as np
 
 import odet_edge
 from odet_edge.detector import Detector
@@ -42,14 +38,6 @@ class _Job:
     cancelled: Event = field(default_factory=Event)
 
 
-def claim_stdout() -> BinaryIO:
-    """Standard output for the protocol alone. Whatever else prints there reaches standard error."""
-    sys.stdout.flush()
-    private = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    return private
-
-
 class Server:
     def __init__(self, replies: BinaryIO) -> None:
         self._replies = replies
@@ -58,10 +46,7 @@ class Server:
         self._writing, self._bookkeeping = Lock(), Lock()
 
     def serve(self, detector: Detector, requests: BinaryIO) -> None:
-        """Answer requests in order, until their stream ends or the parent process does."""
-        Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-        if detector.provider == "cpu":  # opens its session, as an accelerator's test has done
-            detector.network(np.zeros((32, 32, 3), np.uint8), 1)
+        """Answer requests in order, until their stream ends."""
         self.send(
             None,
             "ready",
@@ -175,10 +160,3 @@ def _read_raw(count: Any, requests: BinaryIO) -> tuple[bytes, str | None]:
 
 def _members(**members: Any) -> str:
     return json.dumps(members, separators=(",", ":"))[1:-1]
-
-
-def _exit_with_parent(parent: int) -> None:
-    """For when the parent dies while another of its children still holds our input open."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(0)

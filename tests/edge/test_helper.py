@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import BIN, HARBOUR, run
+from tests.support import BIN, HARBOUR, ROOT, run
 
+# Windows starts no program without this variable.
+BARE_ENVIRONMENT = {name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ}
 SLOW = {"path": str(HARBOUR), "options": {"scale": 16, "tile": 256}}
 
 
@@ -146,10 +148,10 @@ def test_progress_and_cancelling_running_and_waiting_requests(helper):
     ]
 
 
-def test_requests_sent_before_the_input_ends_are_answered():
+def test_requests_sent_before_the_input_ends_are_answered(detector):
     request = json.dumps({"id": "only", "method": "detect", "path": str(HARBOUR)})
     last = run(BIN / "odet-edge", "serve", input=request).stdout.splitlines()[-1]
-    assert len(json.loads(last)["detections"]) == 12
+    assert len(json.loads(last)["detections"]) == len(detector.detect(HARBOUR)) > 0
 
 
 def test_it_exits_with_its_parent_even_if_its_input_stays_open():
@@ -164,16 +166,77 @@ def test_it_exits_with_its_parent_even_if_its_input_stays_open():
     os.close(writer)
 
 
+def test_on_windows_it_watches_the_app_behind_its_launchers():
+    """Each process starts the next with the same arguments, as `odet-edge.exe` does."""
+    Path("odet-edge.py").write_text("""if True:
+        import os, subprocess, sys
+        from odet_edge.helper.parent import watch_ancestors
+
+        if launchers := int(os.environ["LAUNCHERS"]):
+            os.environ["LAUNCHERS"] = str(launchers - 1)
+            sys.exit(subprocess.call([sys.executable, *sys.argv]))
+        is_alive = watch_ancestors()
+        print(is_alive(), flush=True)
+        input()
+        print(is_alive())
+    """)
+    app = """if True:
+        import subprocess, sys, time
+        subprocess.Popen([sys.executable, "odet-edge.py", "serve"], stdin=0, stdout=1)
+        time.sleep(60)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | {"LAUNCHERS": "2", "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen([sys.executable, "-c", app], env=environment, **pipes) as process:
+        assert process.stdout.readline() == "True\n"
+        process.kill()
+        process.wait()
+        assert process.communicate("\n")[0] == "False\n"
+
+
+NOISY_HELPER = """if True:
+    import os
+    from odet_edge import Detector, cli
+
+    def run(*arguments, real=Detector.run):
+        for descriptor in (1, 2):  # as a native library would print
+            os.write(descriptor, b"noise" * 1_000_000)
+        return real(*arguments)
+
+    Detector.run = run
+    cli.main(["serve"])
+"""
+
+
+def test_it_works_on_when_nobody_reads_its_standard_error():
+    request = json.dumps({"id": 1, "method": "detect", "path": str(HARBOUR)})
+    unread, stderr = os.pipe()
+    command = [sys.executable, "-c", NOISY_HELPER]
+    done = subprocess.run(
+        command, input=request.encode(), stdout=subprocess.PIPE, stderr=stderr, timeout=60
+    )
+    assert (done.returncode, json.loads(done.stdout.splitlines()[-1])["event"]) == (0, "result")
+    assert os.read(unread, 5) == b"noise"
+    os.close(unread)
+    os.close(stderr)
+
+
+def test_its_last_message_reaches_standard_error():
+    command = [BIN / "odet-edge", "serve", "-m", "missing.onnx"]
+    done = subprocess.run(command, input="", capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, f"error: {json.loads(done.stdout)['message']}\n")
+
+
 @pytest.mark.parametrize(("flag", "megabytes"), [("--gdal", 300), ("--no-gdal", 150)])
 def test_the_frozen_helper_needs_no_python(detector, harbour, flag, megabytes):
     model = ["-m", "starter-int8"] if flag == "--no-gdal" else []
     run(BIN / "odet-edge", "freeze", "-o", "frozen", flag, *model)
     assert sum(path.lstat().st_size for path in Path("frozen").rglob("*")) < megabytes * 1e6
-    with started(Path("frozen/odet-edge").absolute(), env={}) as frozen:
+    with started(Path("frozen/odet-edge").absolute(), env=BARE_ENVIRONMENT) as frozen:
         boxes = [found["box"] for found in frozen.detect(pixels=as_pixels(harbour))["detections"]]
         np.testing.assert_allclose(boxes, detector.detect(harbour).boxes, atol=1e-4)
         reply = frozen.detect(path=str(HARBOUR), geojson=True)
     if flag == "--gdal":
-        assert len(json.loads(reply["geojson"])["features"]) == 12
+        assert len(json.loads(reply["geojson"])["features"]) == len(detector.detect(HARBOUR))
     else:
         assert "needs GDAL" in reply["message"]
