@@ -20,15 +20,20 @@ _CELLS_PER_BLOCK = 1 << 20
 
 
 def intersection_area(a: Array, b: Array) -> Array:
-    """The area that each box of `a` shares with its partner in `b`. Broadcasts.
-
-    In b's frame, clamping a's outline to b's extent flattens all that lies outside b onto b's
-    border, so the integral of clamp(y) d clamp(x) around that outline is the shared area.
-    """
+    """The area that each box of `a` shares with its partner in `b`. Broadcasts."""
     xp = namespace(a)
     cx, cy = to_box_frame(b, a[..., 0], a[..., 1])
     xs, ys = corner_coordinates(cx, cy, a[..., 2], a[..., 3], a[..., 4] - b[..., 4])
-    x, y = xp.stack([*xs, xs[0]]), xp.stack([*ys, ys[0]])
+    return _area_inside(xp.stack([*xs, xs[0]]), xp.stack([*ys, ys[0]]), b)
+
+
+def _area_inside(x: Array, y: Array, b: Array) -> Array:
+    """The area within each box `b` of a closed outline, whose points run down the first axis.
+
+    `x` and `y` are in b's frame. Clamping them to b's extent flattens all that lies outside b onto
+    b's border, so the integral of clamp(y) d clamp(x) around the outline is the shared area.
+    """
+    xp = namespace(x)
     half_w, half_h = b[..., 2] / 2, b[..., 3] / 2
 
     # Cut each edge down to the part within b's width.
@@ -51,6 +56,22 @@ def paired_iou(a: Array, b: Array) -> Array:
     shared = intersection_area(a, b)
     union = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared
     return (shared / nonzero(union)).clip(0, 1)
+
+
+def quad_iou(boxes: np.ndarray, quads: np.ndarray) -> np.ndarray:
+    """The IoU of each box with its partner in `[N, 4, 2]` quads, which must not cross themselves.
+
+    >>> quad_iou(np.array([[0, 0, 2, 2, 0]]), np.array([[[1, 0], [0, 1], [-1, 0], [0, -1]]]))
+    array([0.5])
+    """
+    iou = np.empty(len(boxes))
+    for start in range(0, len(boxes), _PAIRS_PER_PASS):
+        part = slice(start, start + _PAIRS_PER_PASS)
+        x, y = to_box_frame(boxes[part], *quads[part, [0, 1, 2, 3, 0]].T)
+        shared = _area_inside(x, y, boxes[part])
+        quad_area = np.abs((x[:-1] * y[1:] - x[1:] * y[:-1]).sum(axis=0)) / 2
+        iou[part] = shared / nonzero(boxes[part, 2] * boxes[part, 3] + quad_area - shared)
+    return iou
 
 
 def indexed_iou(a: np.ndarray, b: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -82,11 +103,16 @@ def meeting(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
     return np.divmod(cells, b.shape[1] or 1)  # many times faster than a 2-D `nonzero`
 
 
+def nearby_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`[2, pairs]` rows of `a` and of `b`, for the boxes whose envelopes meet."""
+    return shapely.STRtree(shapely.box(*envelopes(b))).query(shapely.box(*envelopes(a)))
+
+
 def overlapping_pairs(
     a: np.ndarray, a_labels: np.ndarray, b: np.ndarray, b_labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows of `a`, rows of `b` and IoU, for the pairs of one class that overlap."""
-    pairs = shapely.STRtree(shapely.box(*envelopes(b))).query(shapely.box(*envelopes(a)))
+    pairs = nearby_pairs(a, b)
     rows, cols = pairs[:, a_labels[pairs[0]] == b_labels[pairs[1]]]
     iou = indexed_iou(a, b, rows, cols)
     return rows[iou > 0], cols[iou > 0], iou[iou > 0]

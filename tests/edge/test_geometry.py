@@ -17,7 +17,8 @@ from odet_edge.geometry import (
     quad_to_box,
     transform_boxes,
 )
-from odet_edge.geometry.iou import paired_iou
+from odet_edge.geometry.iou import paired_iou, quad_iou
+from odet_edge.geometry.outlines import smallest_rectangles, untangle
 from tests.support import polygon, polygon_iou, random_boxes
 
 ODD = (0, 0, 180.6422271729, 136.3633728027, 0.9559648633)
@@ -109,6 +110,22 @@ def test_quads_give_their_box_from_any_corner(start, direction):
 def test_a_skewed_quad_takes_mean_sides_and_its_top_edges_angle():
     box = quad_to_box([(1, 3), (0, 0), (10, 0), (9, 3)])
     np.testing.assert_allclose(box, [5, 1.5, 9, 10**0.5, 0])
+
+
+def test_any_four_points_get_their_smallest_rectangle():
+    quads = np.random.default_rng(0).uniform(0, 100, (500, 4, 2))
+    boxes, points = smallest_rectangles(quads), shapely.multipoints(quads)
+    assert_le90(boxes)
+    theirs = shapely.area(shapely.oriented_envelope(points))
+    np.testing.assert_allclose(boxes[:, 2] * boxes[:, 3], theirs, atol=1e-3)
+    assert shapely.contains(shapely.buffer([polygon(box) for box in boxes], 1e-6), points).all()
+
+
+def test_overlap_with_any_quad_is_shapelys():
+    quads = untangle(np.random.default_rng(1).uniform(0, 100, (5000, 4, 2)))
+    boxes = random_boxes(1, 5000)
+    theirs = polygon_iou(shapely.polygons(box_corners(boxes)), shapely.polygons(quads))
+    np.testing.assert_allclose(quad_iou(boxes, quads), theirs, atol=1e-9)
 
 
 def test_corners_and_envelopes_are_shapelys():
