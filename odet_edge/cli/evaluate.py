@@ -1,25 +1,33 @@
 """`odet-edge eval`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from tqdm import tqdm
 
 from odet_edge.cli.console import say
 from odet_edge.cli.shared import model_option, provider_option, threads_option
-from odet_edge.datasets import LabelledImage, read_dataset
-from odet_edge.datasets.polygons import is_coco, read_json
+from odet_edge.detections import Detections
 from odet_edge.detector import Detector
 from odet_edge.errors import DatasetError, OptionError
-from odet_edge.evaluation import summarize
-from odet_edge.evaluation.exchange import read_predictions, write_task1
-from odet_edge.evaluation.metrics import Result
-from odet_edge.evaluation.presentation import as_html, as_text
-from odet_edge.files import refuse_to_replace, replacing, require_writable
+from odet_edge.files import refuse_to_replace, replacing, require_replaceable, require_writable
+from odet_edge.inference.network import Candidates
+from odet_edge.options import Options
 
-_WRITERS = {".json": lambda summary: json.dumps(summary, indent=1) + "\n", ".html": as_html}
+# Every command loads this module, so the readers and metrics are imported where they are used.
+if TYPE_CHECKING:
+    from odet_edge.datasets import LabelledImage
+
+_REPORT = "eval"  # a report replaces an earlier report, but not the results of `detect`
+
+
+class _Split(NamedTuple):
+    name: str
+    paths: list[Path]
+    labelled: "list[LabelledImage]"  # empty if the split has no objects to score
 
 
 @click.command("eval")
@@ -27,10 +35,13 @@ _WRITERS = {".json": lambda summary: json.dumps(summary, indent=1) + "\n", ".htm
 @model_option
 @click.option("-o", "--output", type=Path, metavar="REPORT", help="A .json or .html report.")
 @click.option("--split", metavar="NAME", help="[default: val, or else test, or else all there is]")
-@click.option("--score", type=float, default=0.01, show_default=True, help="Least score.")
+@click.option(
+    "--score", type=float, default=0.01, show_default=True, help="The lowest score to rank."
+)
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="Rename a class of the dataset.")
 @click.option("--predictions", type=Path, metavar="JSON", help="Score these, and run no model.")
 @click.option("--task1", type=Path, metavar="DIR", help="Write DOTA Task 1 files here.")
+@click.option("--overwrite", is_flag=True, help="Replace files that are edited, or not ours.")
 @provider_option
 @threads_option
 def evaluate(
@@ -38,78 +49,129 @@ def evaluate(
     model: str | None,
     output: Path | None,
     split: str | None,
-    score: float,
     rename: tuple[str, ...],
     predictions: Path | None,
     task1: Path | None,
+    overwrite: bool,
     provider: str,
     threads: int | None,
+    **settings: Any,
 ) -> None:
-    """Score a model on labelled images."""
+    """Score a model on labelled images. DATASET is a folder or a data.yaml."""
+    from odet_edge.evaluation import summarize
+    from odet_edge.evaluation.exchange import predictions_for, task1_files, write_task1
+    from odet_edge.evaluation.tables import as_text
+
+    options, lowest_score = Options(**settings), settings["score"]
     if model and predictions:
         raise OptionError("give a model or --predictions, not both")
     if output:
-        if output.suffix.lower() not in _WRITERS:
+        if output.suffix.lower() not in (".json", ".html"):
             raise OptionError(f"a report's name ends in .json or .html, and {output} does not")
         refuse_to_replace([predictions] if predictions else [], [output])
-        if output.suffix.lower() == ".json" and output.is_file() and _holds_labels(output):
-            raise OptionError(f"cannot write {output}: it holds COCO labels")
-        require_writable(output)
+        require_replaceable(output, overwrite=overwrite, origin=_REPORT)
     if task1:
         require_writable(task1, is_folder=True)
-    split, images = _read_split(dataset, split, rename)
+    chosen = _read_split(dataset, split, _parse_renames(rename), bool(task1 and not output))
 
-    results: list[Result]
+    found: Sequence[Detections | Candidates]
     if predictions:
-        class_names, found = read_predictions(predictions, images)
-        _require_shared_class(class_names, images)
-        results = [
-            (f.take(f.scores >= score), image) for f, image in zip(found, images, strict=True)
-        ]
-        source = predictions.name
+        class_names, found = predictions_for(predictions, chosen.paths)
+        found = [part.take(part.scores >= lowest_score) for part in found]
+        source, thresholds = predictions.name, None
     else:
         detector = Detector(model, provider, threads)
-        class_names, source = list(detector.spec.classes), detector.network.model.path.name
-        _require_shared_class(class_names, images)
-        each = detector.detect_many([image.path for image in images], score)
-        progress = tqdm(each, total=len(images), unit="image", leave=False, disable=None)
-        results = list(zip(progress, images, strict=True))
+        spec, source = detector.spec, detector.network.model.path.name
+        class_names = list(spec.classes)
+        stated = [spec.class_thresholds.get(name, spec.score_threshold) for name in class_names]
+        thresholds = [max(threshold, lowest_score) for threshold in stated]
+    if chosen.labelled:
+        _require_shared_class(class_names, chosen.labelled)
+    task1_paths = task1_files(task1, class_names, chosen.paths) if task1 else []
+    for path in task1_paths:
+        require_replaceable(path, overwrite=overwrite)
+    if not predictions:
+        each = detector.detect_many(chosen.paths, **settings)
+        found = list(tqdm(each, total=len(chosen.paths), unit="image", leave=False, disable=None))
 
-    described = {"detections": source, "dataset": dataset.resolve().name, "split": split}
-    summary = described | {"least_score": score} | summarize(class_names, results)
-    say(f"{source} on the {split} split of {dataset}")
-    click.echo(as_text(summary))
-    if output:
-        with replacing(output) as draft:
-            draft.write_text(_WRITERS[output.suffix.lower()](summary), encoding="utf-8")
+    if chosen.labelled:
+        summary = {
+            "detections": source,
+            "dataset": _dataset_name(dataset),
+            "split": chosen.name,
+            "least_score": lowest_score,
+            **summarize(class_names, list(zip(found, chosen.labelled, strict=True)), thresholds),
+        }
+        say(f"{source} on the {chosen.name} split of {dataset}")
+        click.echo(as_text(summary))
+        if output:
+            _write_report(summary, output, chosen.paths, options)
+    else:
+        say(f"the {chosen.name} split of {dataset} has no labelled objects, so it is not scored")
     if task1:
-        write_task1(task1, class_names, results)
+        write_task1(task1_paths, chosen.paths, found)
+        say(f"wrote Task 1 files for {len(chosen.paths):,} images to {task1}")
 
 
-def _holds_labels(path: Path) -> bool:
-    try:
-        return is_coco(read_json(path))
-    except DatasetError:
-        return False
+def _parse_renames(pairs: Sequence[str]) -> dict[str, str]:
+    if unclear := [pair for pair in pairs if pair.count("=") != 1]:
+        raise OptionError(f"--rename takes OLD=NEW, not {unclear[0]!r}")
+    return dict(pair.split("=") for pair in pairs)
 
 
 def _read_split(
-    dataset: Path, split: str | None, rename: Sequence[str]
-) -> tuple[str, list[LabelledImage]]:
-    if unclear := [pair for pair in rename if pair.count("=") != 1]:
-        raise OptionError(f"--rename takes OLD=NEW, not {unclear[0]!r}")
-    new_names = dict(pair.split("=") for pair in rename)
+    source: Path, split: str | None, new_names: Mapping[str, str], may_lack_labels: bool
+) -> _Split:
+    from odet_edge.datasets.layouts import Dataset, UnlabelledError
+
+    dataset = Dataset(source)
+    problem: DatasetError | None = None
     for name in [split] if split else ["val", "test", "train"]:
-        if images := read_dataset(dataset, name):
-            is_divided = split or name != "train" or any(dataset.rglob("train*"))
-            return name if is_divided else "only", [image.renamed(new_names) for image in images]
-    raise DatasetError(f"{dataset} has no images in a {split or 'val'} split")
+        shown = name if split or dataset.is_divided else "only"
+        try:
+            images = [image.renamed(new_names) for image in dataset.read(name)]
+        except UnlabelledError as error:
+            if may_lack_labels:
+                return _Split(shown, dataset.images(name), [])
+            problem = problem or error
+            continue
+        paths = [image.path for image in images]
+        if any(len(image.boxes) for image in images):
+            if problem and name == "train":  # a score on it would pass for the test's
+                raise DatasetError(f"{problem}: use --task1, or score --split train")
+            return _Split(shown, paths, images)
+        if images and may_lack_labels:
+            return _Split(shown, paths, [])
+        if images:
+            problem = problem or DatasetError(f"the {shown} split of {source} has no objects")
+    raise problem or DatasetError(f"{source} has no images in a {split or 'val'} split")
 
 
-def _require_shared_class(class_names: Sequence[str], images: Sequence[LabelledImage]) -> None:
-    if not any((image.labels(class_names)[~image.difficult] >= 0).any() for image in images):
-        labelled = sorted({str(name) for image in images for name in image.names})
-        raise DatasetError(
-            f"the dataset's classes ({', '.join(labelled[:20]) or 'none'}) include none of "
-            f"{', '.join(class_names)}: see --rename"
-        )
+def _require_shared_class(class_names: Sequence[str], images: "Sequence[LabelledImage]") -> None:
+    if any((image.labels(class_names)[~image.difficult] >= 0).any() for image in images):
+        return
+    if any((image.labels(class_names) >= 0).any() for image in images):
+        raise DatasetError("every object of the model's classes is difficult, so none is scored")
+    labelled = sorted({str(name) for image in images for name in image.names})
+    raise DatasetError(
+        f"the dataset's classes ({', '.join(labelled[:20])}) include none of "
+        f"{', '.join(class_names)}: see --rename"
+    )
+
+
+def _dataset_name(dataset: Path) -> str:
+    path = dataset.resolve()
+    return path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
+
+
+def _write_report(
+    summary: Mapping[str, Any], path: Path, images: Sequence[Path], options: Options
+) -> None:
+    from odet_edge.evaluation.page import as_html
+
+    if path.suffix.lower() == ".html":
+        text = as_html(summary, images, options)
+    else:
+        text = json.dumps(summary, indent=1) + "\n"
+    with replacing(path, sealed=True, origin=_REPORT) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")

@@ -1,179 +1,192 @@
-"""Finding a dataset's splits, images and label files from its folders.
+"""A dataset: its splits, and the labels of each.
 
-Layouts differ in their folders' names and agree on the rest: a label file has its image's stem, and
-a split is named by a folder, by a list under `ImageSets`, or in a COCO file's name.
+Labels are taken from the first of these that the dataset has: a file for each image, COCO or CVAT
+files, vector layers, and our own results.
 """
 
-import re
-from collections.abc import Iterable
-from dataclasses import replace
+import logging
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from odet_edge.datasets.labels import LabelledImage, Outline, read_text
-from odet_edge.datasets.polygons import is_coco, read_coco, read_geojson, read_json
-from odet_edge.datasets.text import is_yolo, read_dota, read_pixel_size, read_yolo
-from odet_edge.datasets.voc import read_xml
-from odet_edge.errors import DatasetError, MissingFileError, one_line
+import numpy as np
+
+from odet_edge.datasets.label_files import read_label_files
+from odet_edge.datasets.labels import LabelledImage
+from odet_edge.datasets.pairing import Pairing
+from odet_edge.datasets.shared_files import Catalogues, Layers
+from odet_edge.datasets.splits import Splits
+from odet_edge.datasets.text import TextLabels
+from odet_edge.datasets.tree import is_result, standard_split
+from odet_edge.datasets.yolo_config import ClassNames
+from odet_edge.errors import DatasetError
 from odet_edge.files import StrPath
-from odet_edge.scenes import open_scene
-from odet_edge.scenes.sources import IMAGE_SUFFIXES, visible_files
 
-_SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_LABEL_FOLDERS = re.compile(r"labels?|label_?(txt|xml).*|annotations?|annfiles")
-# Upright boxes and masks that datasets ship beside what we read.
-_OTHER_FOLDERS = re.compile(r"horizontal bounding boxes|.*hbb|segmentations?|(land)?masks?")
+log = logging.getLogger(__name__)
 
 
-def read_dataset(folder: StrPath, split: str) -> list[LabelledImage]:
+class UnlabelledError(DatasetError):
+    """A split has images, and no labels at all."""
+
+
+def read_dataset(source: StrPath, split: str) -> list[LabelledImage]:
     """The labelled images of one split, or none if the dataset has no such split.
 
-    A dataset that is not divided into splits is all `train`.
+    `source` is a folder or a `data.yaml`. A dataset that is not divided is all `train`.
     """
-    if not Path(folder).is_dir():
-        raise MissingFileError(f"{folder}: no such folder")
-    return _Folder(Path(folder), _SPLITS.get(split.casefold(), split.casefold())).read()
+    return Dataset(source).read(split)
 
 
-def held_out_images(folder: StrPath) -> set[Path]:
-    """The images under `folder` that are in a `val` or `test` split. They need no labels."""
-    return {path for split in ("val", "test") for path in _Folder(Path(folder), split).members()}
+def held_out_images(source: StrPath) -> set[Path]:
+    """The dataset's images that are in a `val` or `test` split. They need no labels."""
+    dataset = Dataset(source)
+    return {path for split in ("val", "test") for path in dataset.images(split)}
 
 
-class _Folder:
-    def __init__(self, root: Path, split: str) -> None:
-        self._root, self._split = root, split
-        self._files = [
-            path
-            for path in sorted(visible_files(root))
-            if not any(map(_OTHER_FOLDERS.fullmatch, self._folders(path)))
-        ]
-        self._images = [path for path in self._files if path.suffix.lower() in IMAGE_SUFFIXES]
+class Dataset:
+    """Lists its files once, however many splits are read."""
 
-    def members(self) -> list[Path]:
-        """The images that a folder, a list or a COCO file puts in this split."""
-        stems = set(self._listed_stems() or ())
-        stems.update(stem for path, coco in self._coco_files() for stem in read_coco(coco, path))
-        by_name = (p for p in self._images if p.stem in stems and not self._split_of(p))
-        return [*self._in_split(self._images), *by_name]
-
-    def read(self) -> list[LabelledImage]:
-        images = self._images
-        beside = {path.with_suffix("") for path in images}
-        labels = [path for path in self._files if self._is_label_file(path, beside)]
-        if not labels:
-            return self._read_coco()
-        if (stems := self._listed_stems()) is None:
-            images, labels = self._in_split(images), self._in_split(labels)
-            stems = sorted({path.stem for path in images + labels})
-        image_of, label_of = _by_stem(images), _by_stem(labels)
-        may_lack_labels = any(is_yolo(path) for path in labels[:100] if path.suffix == ".txt")
-        found = []
-        for stem in stems:
-            image = self._image(stem, image_of)
-            if stem not in label_of and not may_lack_labels:  # which to YOLO means "no objects"
-                raise DatasetError(f"{image} has no label file: give it one, even if empty")
-            outlines = self._outlines(label_of[stem], image) if stem in label_of else []
-            is_text = stem in label_of and label_of[stem].suffix == ".txt"
-            size = read_pixel_size(label_of[stem]) if is_text else None
-            found.append(replace(LabelledImage.from_outlines(image, outlines), pixel_size=size))
-        return found
-
-    def _listed_stems(self) -> list[str] | None:
-        lists = [p for p in self._files if "imagesets" in self._folders(p) and p.suffix == ".txt"]
-        lines = (read_text(p).splitlines() for p in lists if self._names_split(p.stem))
-        stems = dict.fromkeys(filter(None, (line.strip() for part in lines for line in part)))
-        return list(stems) if lists else None
-
-    def _outlines(self, path: Path, image: Path) -> list[Outline]:
-        if path.suffix.lower() == ".xml":
-            return read_xml(path)
-        if path.suffix.lower() == ".geojson":
-            return read_geojson(path, image)
-        if not is_yolo(path):
-            return read_dota(path)
-        with open_scene(image) as scene:
-            return read_yolo(path, (scene.width, scene.height), self._yolo_names)
-
-    def _coco_files(self) -> list[tuple[Path, Any]]:
-        candidates = [path for path in self._files if path.suffix.lower() == ".json"]
-        # HRSID also has one file for train and test together, and others for parts of its test.
-        if named := [path for path in candidates if len(self._splits_in(path)) == 1]:
-            mine = [path for path in named if self._splits_in(path) == {self._split}]
-        else:
-            mine = candidates if self._split == "train" else []
-        return [(path, content) for path in mine if is_coco(content := read_json(path))]
-
-    def _read_coco(self) -> list[LabelledImage]:
-        files, images = self._coco_files(), self._images
-        jsons = [path for path in self._files if path.suffix.lower() == ".json"]
-        is_elsewhere = any(self._split != "train" or len(self._splits_in(p)) == 1 for p in jsons)
-        if not files and not is_elsewhere:
-            raise DatasetError(
-                f"{self._root} is not a dataset: it has no DOTA or YOLO text, XML, COCO JSON or "
-                "GeoJSON labels"
-            )
-        outlines: dict[str, list[Outline]] = {}
-        for path, content in files:
-            for stem, objects in read_coco(content, path).items():
-                if outlines.setdefault(stem, objects) != objects:
-                    raise DatasetError(f"{path} and another file label {stem!r} differently")
-        image_of = _by_stem(p for p in images if self._split_of(p) in (None, self._split))
-        return [
-            LabelledImage.from_outlines(self._image(s, image_of), o) for s, o in outlines.items()
-        ]
+    def __init__(self, source: StrPath) -> None:
+        self._source = Path(source)
+        self._splits = Splits(self._source)
+        self._tree = self._splits.tree
+        self._pairing = Pairing(self._tree)
+        self._names = ClassNames(self._splits.yamls, self._tree.files)
+        self._layers = Layers(self._tree, self._pairing, self._names)
 
     @cached_property
-    def _yolo_names(self) -> dict[int, str]:
-        import yaml  # slow to import, and every command would pay
+    def is_divided(self) -> bool:
+        """Whether anything names a split."""
+        if self._catalogues and any(
+            self._tree.splits_in_name(p, "") for p in self._catalogues.files
+        ):
+            return True
+        is_listed = any(map(self._splits.is_listed, ("train", "val", "test")))
+        return is_listed or any(self._tree.split_of(image, "") for image in self._tree.images)
 
-        for path in self._files:
-            if path.name == "classes.txt":
-                return dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines()))))
-            if path.suffix in (".yaml", ".yml") and path.parent == self._root:
-                try:
-                    names = yaml.load(read_text(path), yaml.BaseLoader)["names"]
-                    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-                    return {int(number): str(name) for number, name in pairs}
-                except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-                    raise DatasetError(f"{path} lists no class names: {one_line(error)}") from None
-        return {}
+    def images(self, split: str) -> list[Path]:
+        """A split's image files, labelled or not."""
+        split = standard_split(split)
+        listed = self._catalogues.images(split) if self._catalogues else []
+        return listed or self._splits.images(split, must_exist=False)
 
-    def _image(self, stem: str, image_of: dict[str, Path]) -> Path:
-        if stem not in image_of:
-            raise DatasetError(f"{self._root}: {stem!r} has no image")
-        return image_of[stem]
+    def read(self, split: str) -> list[LabelledImage]:
+        labelled = self._read(standard_split(split))
+        if _are_all_upright(labelled):
+            log.warning(
+                "%s: all %s boxes are upright, so they teach no angle, and a rotated box that "
+                "fits its object may not match them",
+                self._source,
+                split,
+            )
+        return labelled
 
-    def _is_label_file(self, path: Path, beside: set[Path]) -> bool:
-        if path.suffix.lower() not in (".txt", ".xml", ".geojson") or path.name == "classes.txt":
-            return False
-        in_label_folder = any(map(_LABEL_FOLDERS.fullmatch, self._folders(path)))
-        return in_label_folder or path.with_suffix("") in beside
+    def _read(self, split: str) -> list[LabelledImage]:
+        if self._catalogues:
+            labelled = self._catalogues.read(split)
+            if not labelled and split != "train" and self._splits.images(split):
+                raise self._unlabelled(split)
+            return labelled
+        images = self._splits.images(split)
+        if self._has_label_files or not self._layers:
+            return self._read_label_files(images, split)
+        if not images:
+            return []
+        has_results = any(self._pairing.label_files(image, split) for image in images)
+        from_layers = self._layers.are_surely_labels or not has_results
+        if from_layers and (labelled := self._layers.read(images, split)):
+            return labelled
+        return self._read_label_files(images, split)
 
-    def _in_split(self, paths: list[Path]) -> list[Path]:
-        return [path for path in paths if (self._split_of(path) or "train") == self._split]
+    def _read_label_files(self, images: list[Path], split: str) -> list[LabelledImage]:
+        files = {image: self._pairing.label_files(image, split) for image in images}
+        self._refuse_orphans(files, split)
+        bare = [image for image in images if all(map(is_result, files[image]))]
+        if bare and self._is_yolo:  # to which no label file means no objects
+            files.update({image: [] for image in bare})
+        elif bare:
+            files = self._without_unlabelled(files, split)
+            if own_count := sum(image in files for image in bare):
+                log.info("%d %s images are labelled by odet-edge's results", own_count, split)
+        return [
+            read_label_files(image, paths, self._names)
+            if paths
+            else LabelledImage.from_outlines(image, [])
+            for image, paths in files.items()
+        ]
 
-    def _split_of(self, path: Path) -> str | None:
-        for name in self._folders(path):
-            if (word := name.rstrip("0123456789")) in _SPLITS or name == self._split:
-                return _SPLITS.get(word, name)
-        return None
+    def _without_unlabelled(
+        self, files: dict[Path, list[Path]], split: str
+    ) -> dict[Path, list[Path]]:
+        """Labelling tools save nothing for an image that is empty, or has not been looked at."""
+        labelled = {image: paths for image, paths in files.items() if paths}
+        missing = [image for image in files if image not in labelled]
+        if not labelled:
+            raise self._unlabelled(split)
+        if not missing:
+            return files
+        if not all(_is_from_a_tool(paths[0], image) for image, paths in labelled.items()):
+            raise DatasetError(f"{missing[0]} has no label file: give it one, even if empty")
+        log.warning(
+            "%d of %d %s images have no label file and are left out, such as %s. An empty file "
+            "marks one that has no objects",
+            len(missing),
+            len(files),
+            split,
+            missing[0],
+        )
+        return labelled
 
-    def _splits_in(self, path: Path) -> set[str]:
-        words = re.findall("[a-z]+", str(path.relative_to(self._root)).casefold())
-        return {_SPLITS.get(word, word) for word in words if word in _SPLITS or word == self._split}
+    def _refuse_orphans(self, files: dict[Path, list[Path]], split: str) -> None:
+        if self._splits.is_listed(split):
+            return
+        in_use = {path.suffix for paths in files.values() for path in paths} or {".txt", ".xml"}
+        for path in self._pairing.orphans(split):
+            if path.suffix in in_use:
+                raise DatasetError(f"{path} has no image")
 
-    def _names_split(self, name: str) -> bool:
-        return _SPLITS.get(name.casefold(), name.casefold()) == self._split
+    def _unlabelled(self, split: str) -> DatasetError:
+        if self._has_label_files or self._catalogues or self._layers:
+            return UnlabelledError(f"the {split} split of {self._source} has no labels")
+        return UnlabelledError(
+            f"{self._source} is not a dataset: it has no labels in DOTA or YOLO text, XML, COCO "
+            "or labelme JSON, or a vector layer"
+        )
 
-    def _folders(self, path: Path) -> list[str]:
-        return [name.casefold() for name in path.parts[len(self._root.parts) : -1]]
+    def _label_files(self, image: Path) -> list[Path]:
+        split = self._tree.split_of(image, "") or "train"
+        return [path for path in self._pairing.label_files(image, split) if not is_result(path)]
+
+    @cached_property
+    def _has_label_files(self) -> bool:
+        return any(map(self._label_files, self._tree.images))
+
+    @cached_property
+    def _catalogues(self) -> Catalogues | None:
+        if self._has_label_files:
+            return None
+        catalogues = Catalogues(self._tree, self._pairing)
+        return catalogues if catalogues.files else None
+
+    @cached_property
+    def _is_yolo(self) -> bool:
+        """By the first label file that has a line."""
+        for image in self._tree.images:
+            for path in self._label_files(image):
+                if path.suffix.lower() != ".txt":
+                    return False
+                if text := TextLabels(path):
+                    return text.is_yolo
+        return self._has_label_files and bool(self._splits.yamls)
 
 
-def _by_stem(paths: Iterable[Path]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in paths:
-        if files.setdefault(path.stem, path) != path:
-            raise DatasetError(f"{path} and {files[path.stem]} share a name: keep one")
-    return files
+def _is_from_a_tool(path: Path, image: Path) -> bool:
+    """Whether labelme, roLabelImg or their like saved it, or we did."""
+    suffix = path.suffix.lower()
+    return (
+        is_result(path) or suffix == ".json" or (suffix == ".xml" and path.parent == image.parent)
+    )
+
+
+def _are_all_upright(images: list[LabelledImage]) -> bool:
+    angles = [image.boxes[:, 4] for image in images if len(image.boxes)]
+    return bool(angles) and all(np.abs(np.sin(2 * part)).max() < 1e-6 for part in angles)

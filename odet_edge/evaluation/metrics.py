@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from odet_edge.datasets import LabelledImage
 from odet_edge.detections import Detections
-from odet_edge.geometry.iou import overlapping_pairs
+from odet_edge.geometry.iou import nearby_pairs, quad_iou
+from odet_edge.geometry.outlines import smallest_rectangles, untangle
 from odet_edge.inference.network import Candidates
 
 Result = tuple[Detections | Candidates, LabelledImage]
+
+MATCH_IOU = 0.5
 
 _THRESHOLDS = np.arange(1, 100) / 100
 _NEARLY_SQUARE = 1.2
@@ -18,7 +23,7 @@ _NEARLY_SQUARE = 1.2
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """One class's detections over a dataset, best first, each a hit or a miss."""
+    """One class's detections over a dataset, best first, each a hit or a false alarm."""
 
     scores: np.ndarray
     hits: np.ndarray
@@ -42,82 +47,140 @@ class Ranking:
         return kept, np.concatenate([[0], self.hits.cumsum()])[kept]
 
 
+class Objects(NamedTuple):
+    """The labelled objects of all images, as parallel arrays."""
+
+    images: np.ndarray  # indices into the results
+    boxes: np.ndarray
+    quads: np.ndarray
+    labels: np.ndarray  # -1 for a class that the model lacks
+    difficult: np.ndarray
+
+
+class Pairs(NamedTuple):
+    """Detections and objects that overlap, with the greatest IoU first."""
+
+    detections: np.ndarray
+    objects: np.ndarray
+    iou: np.ndarray
+
+
+class Nearest(NamedTuple):
+    """For each detection, the object that it overlaps most. With an IoU of 0, there is none."""
+
+    objects: np.ndarray
+    iou: np.ndarray
+
+
 class Matching:
     """A dataset's detections, best first, each beside the object that it overlaps most.
 
     Of the detections that overlap one object by more than a threshold, the best is a hit and the
-    others are misses. Those on a difficult object count as neither.
+    others are false alarms. Those on a difficult object count as neither.
     """
 
     def __init__(self, class_names: Sequence[str], results: Sequence[Result]) -> None:
         self.class_names = class_names
-        found = Candidates.concatenate(
-            [Candidates(f.boxes, f.scores, f.labels) for f, _ in results]
-        )
+        parts = [Candidates(found.boxes, found.scores, found.labels) for found, _ in results]
+        truths = [truth for _, truth in results]
+        found = Candidates.concatenate(parts)
         order = np.argsort(-found.scores, kind="stable")
-        self._found = found.take(order)
-        self._results, self._order = results, order
-        self._object_labels = np.concatenate([t.labels(class_names) for _, t in results])
-        self._object_boxes = np.concatenate([truth.boxes for _, truth in results])
-        self._difficult = np.concatenate([truth.difficult for _, truth in results])
-        self._objects, self._iou = self._nearest(by_class=True)
+        self.found = found.take(order)
+        self.found_images = _owners([part.scores for part in parts])[order]
+        quads = untangle(np.concatenate([truth.corners() for truth in truths]))
+        self.objects = Objects(
+            _owners([truth.names for truth in truths]),
+            smallest_rectangles(quads),
+            quads,
+            np.concatenate([truth.labels(class_names) for truth in truths]),
+            np.concatenate([truth.difficult for truth in truths]),
+        )
 
-    def rankings(self, iou_threshold: float = 0.5) -> dict[str, Ranking]:
+        detections, objects = _nearby(parts, self.objects)
+        detections = np.argsort(order)[detections]
+        iou = quad_iou(self.found.boxes[detections], self.objects.quads[objects])
+        best_first = np.argsort(-iou, kind="stable")[: np.count_nonzero(iou > 1e-9)]
+        self.pairs = Pairs(detections[best_first], objects[best_first], iou[best_first])
+        same_class = (
+            self.found.labels[self.pairs.detections] == self.objects.labels[self.pairs.objects]
+        )
+        self.nearest = self.nearest_among(same_class)
+
+    def rankings(self, iou_threshold: float = MATCH_IOU) -> dict[str, Ranking]:
         """A ranking for each of the model's classes that the dataset labels."""
-        hits, counted = self._judge(self._objects, self._iou > iou_threshold)
+        hits, counted = self.judge(self.nearest.objects, self.nearest.iou > iou_threshold)
         rankings = {}
         for label, name in enumerate(self.class_names):
-            if count := int((self._object_labels[~self._difficult] == label).sum()):
-                rows = counted & (self._found.labels == label)
-                rankings[name] = Ranking(self._found.scores[rows], hits[rows], count)
+            if count := int((self.objects.labels[~self.objects.difficult] == label).sum()):
+                rows = counted & (self.found.labels == label)
+                rankings[name] = Ranking(self.found.scores[rows], hits[rows], count)
         return rankings
 
     def angle_errors(self, name: str) -> np.ndarray:
         """In degrees, for a class's hits. A nearly square object has no long side to get wrong."""
-        hits, _ = self._judge(self._objects, self._iou > 0.5)
-        hits &= self._found.labels == self.class_names.index(name)
-        true = self._object_boxes[self._objects[hits]]
+        hits, _ = self.judge(self.nearest.objects, self.nearest.iou > MATCH_IOU)
+        hits &= self.found.labels == self.class_names.index(name)
+        true = self.objects.boxes[self.nearest.objects[hits]]
         period = np.where(true[:, 2] < _NEARLY_SQUARE * true[:, 3], 90, 180)
-        difference = np.degrees(self._found.boxes[hits, 4] - true[:, 4])
+        difference = np.degrees(self.found.boxes[hits, 4] - true[:, 4])
         return np.abs((difference + period / 2) % period - period / 2)
 
-    def confusion(self, score: float) -> np.ndarray:
+    def confusion(self, thresholds: float | np.ndarray) -> np.ndarray:
         """True classes down and found ones across, each with a last place for "none"."""
-        objects, iou = self._nearest(by_class=False)
-        confident = self._found.scores >= score
-        hits, counted = self._judge(objects, confident & (iou > 0.5))
+        objects, iou = self._nearest_of_any_class
+        confident = self.reaches(thresholds)
+        hits, counted = self.judge(objects, confident & (iou > MATCH_IOU))
         none = len(self.class_names)
         true = np.full(len(hits), none)
-        true[hits] = self._object_labels[objects[hits]]
-        missed = ~self._difficult & (self._object_labels >= 0)
+        true[hits] = self.objects.labels[objects[hits]]
+        missed = ~self.objects.difficult & (self.objects.labels >= 0)
         missed[objects[hits]] = False
         table = np.zeros((none + 1, none + 1), int)
-        np.add.at(table, (true[confident & counted], self._found.labels[confident & counted]), 1)
-        np.add.at(table, (self._object_labels[missed], none), 1)
+        np.add.at(table, (true[confident & counted], self.found.labels[confident & counted]), 1)
+        np.add.at(table, (self.objects.labels[missed], none), 1)
         return table
 
-    def _judge(self, objects: np.ndarray, near_enough: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def reaches(self, thresholds: float | np.ndarray) -> np.ndarray:
+        """Which detections reach one score threshold, or their class's own."""
+        by_class = np.broadcast_to(thresholds, len(self.class_names))
+        return self.found.scores >= by_class[self.found.labels]
+
+    def judge(self, objects: np.ndarray, near_enough: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which detections are hits, and which count at all."""
         rows = np.flatnonzero(near_enough)
         hits, counted = np.zeros(len(objects), bool), np.ones(len(objects), bool)
         hits[rows[np.unique(objects[rows], return_index=True)[1]]] = True
-        counted[rows] = ~self._difficult[objects[rows]]
+        counted[rows] = ~self.objects.difficult[objects[rows]]
         return hits & counted, counted
 
-    def _nearest(self, by_class: bool) -> tuple[np.ndarray, np.ndarray]:
-        """For each detection, the object in its image that it overlaps most, and their IoU."""
-        objects, overlaps = np.zeros(len(self._order), int), np.zeros(len(self._order))
-        first_row = first_object = 0
-        for found, truth in self._results:
-            labels = self._object_labels[first_object : first_object + len(truth.boxes)]
-            keys = (found.labels, labels) if by_class else (found.labels >= 0, labels >= 0)
-            rows, columns, iou = overlapping_pairs(found.boxes, keys[0], truth.boxes, keys[1])
-            order = np.argsort(-iou, kind="stable")
-            best = order[np.unique(rows[order], return_index=True)[1]]
-            objects[first_row + rows[best]] = first_object + columns[best]
-            overlaps[first_row + rows[best]] = iou[best]
-            first_row, first_object = first_row + len(found.scores), first_object + len(labels)
-        return objects[self._order], overlaps[self._order]
+    def nearest_among(self, is_wanted: np.ndarray) -> Nearest:
+        """Each detection's best pair, of those that are wanted."""
+        detections, objects, iou = (column[is_wanted] for column in self.pairs)
+        rows, first = np.unique(detections, return_index=True)
+        count = len(self.found.scores)
+        nearest = Nearest(np.zeros(count, int), np.zeros(count))
+        nearest.objects[rows], nearest.iou[rows] = objects[first], iou[first]
+        return nearest
+
+    @cached_property
+    def _nearest_of_any_class(self) -> Nearest:
+        return self.nearest_among(self.objects.labels[self.pairs.objects] >= 0)
+
+
+def _owners(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """For each row of the joined parts, the index of the part that it came from."""
+    return np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+
+
+def _nearby(parts: Sequence[Candidates], objects: Objects) -> np.ndarray:
+    """`[2, pairs]` detections and objects that may overlap, numbered through the whole dataset."""
+    pairs, first = [np.zeros((2, 0), int)], np.zeros((2, 1), int)
+    boxes_by_image = np.split(objects.boxes, objects.images.searchsorted(range(1, len(parts))))
+    for found, boxes in zip(parts, boxes_by_image, strict=True):
+        if len(found.boxes) and len(boxes):
+            pairs.append(first + nearby_pairs(found.boxes, boxes))
+        first += [[len(found.boxes)], [len(boxes)]]
+    return np.concatenate(pairs, axis=1)
 
 
 def mean_average_precision(rankings: Iterable[Ranking], *, all_points: bool = False) -> float:
@@ -131,4 +194,6 @@ def best_f1(rankings: Iterable[Ranking]) -> tuple[float, float]:
         kept, found = ranking.counts_at(_THRESHOLDS)
         curves.append(2 * found / (kept + ranking.object_count))
     f1 = np.mean(curves, axis=0)
-    return float(_THRESHOLDS[f1.argmax()]), float(f1.max())
+    # Small datasets give a range of thresholds one F1, and its middle is the safest of them.
+    best = np.flatnonzero(f1 == f1.max())
+    return float(_THRESHOLDS[best[len(best) // 2]]), float(f1.max())

@@ -1,11 +1,18 @@
+import base64
+import importlib
+import io
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
 
-import benchmarks.peers.oriented_det  # noqa: F401  (makes the peer importable)
 from odet_edge.datasets import LabelledImage
+from odet_edge.datasets.labels import Outline
 from odet_edge.evaluation import Matching, summarize
 from odet_edge.inference.network import Candidates
 from tests.support import HARBOUR, assert_refused, invoke, random_boxes
@@ -50,7 +57,44 @@ def test_threshold_confusion_and_angle_error():
     assert summary["classes"]["ship"]["angle_error_deg"] == pytest.approx(3)
 
 
+def test_a_label_is_scored_as_the_polygon_that_was_drawn():
+    trapezoid = Outline([0, 0, 20, 0, 14, 10, 6, 10], "ship")  # 0.7 of its rectangle
+    found = Candidates(np.array([[10, 5, 20, 10, 0.0]]), np.ones(1), np.zeros(1, int))
+    matching = Matching(["ship"], [(found, LabelledImage.from_outlines(Path(), [trapezoid]))])
+    assert [matching.rankings(iou)["ship"].hits.tolist() for iou in (0.69, 0.71)] == [[1], [0]]
+
+
+def test_mistakes_are_those_at_detects_thresholds():
+    detections = [(0, 10, 0.9), (1, 10, 0.8), (50, 10, 0.7), (300, 40, 0.6), (100, 10, 0.2)]
+    found, truth = result(detections, [0, 50, 100, 200, 400], difficult=[400])
+    found.labels[2] = 1
+    results = [(found, replace(truth, path=Path("x/a.png")))]
+    nothing, empty = result([], [])
+    results.append((nothing, replace(empty, path=Path("y/a.png"))))
+    summary = summarize(["ship", "plane"], results, [0.5, 0.65])
+
+    ship, mistakes = summary["classes"]["ship"], summary["mistakes"]
+    assert (ship["at_detect"]["precision"], ship["at_detect"]["recall"]) == (1 / 3, 1 / 4)
+    assert (ship["at_best"]["precision"], ship["at_best"]["recall"]) == (1 / 2, 1 / 2)
+    causes = {kind: [m["cause"] for m in mistakes[kind]] for kind in ("false_alarms", "misses")}
+    assert causes == {
+        "false_alarms": ["a second box on one object", "no label here"],
+        "misses": ["not seen", "below the threshold"],
+    }
+    (confusion,) = mistakes["confusions"]
+    assert (confusion["label"]["class"], confusion["found"]["class"]) == ("ship", "plane")
+    assert [list(row.values()) for row in mistakes["by_image"]] == [
+        ["x/a.png", 4, 1, 3, 2],
+        ["y/a.png", 0, 0, 0, 0],
+    ]
+    assert [list(row.values()) for row in mistakes["by_size"]] == [
+        [[8, 16], 4, 1, 3, 1],
+        [[32, 64], 0, 0, 0, 1],
+    ]
+
+
 def test_it_agrees_with_oriented_dets_evaluator():
+    importlib.import_module("benchmarks.peers.oriented_det")  # makes the peer importable
     from oriented_det.data.evaluation import Detection, GroundTruth, compute_oriented_map
     from oriented_det.geometry import RBox
 
@@ -103,4 +147,75 @@ def test_the_command(dataset):
     assert_refused(invoke("eval", dataset, "--predictions", "p.json", "-o", "p.json"), "inputs")
     invoke("eval", dataset, "--predictions", "p.json", "--rename", "ship=<b>", "-o", "r.html")
     page = Path("r.html").read_text()
-    assert ("<td>&lt;b&gt;</td><td>12</td><td>100.0</td>" in page, "<b>" in page) == (True, False)
+    assert ("<td>&lt;b&gt;</td>" in page, "<b>" in page) == (True, False)
+
+
+def test_precision_and_recall_are_given_at_detects_threshold(dataset, detector):
+    invoke("eval", dataset, "-o", "r.json")
+    point = json.loads(Path("r.json").read_text())["classes"]["ship"]["at_detect"]
+    threshold = detector.spec.class_thresholds.get("ship", detector.spec.score_threshold)
+    assert point == {"score": threshold, "precision": 1, "recall": 1, "f1": 1}
+
+
+def predictions(*changes, images=("a.png",)):
+    """A dataset whose one object is a white bar, and a prediction of it with each change."""
+    pixels = np.zeros((400, 600), np.uint8)
+    pixels[100:140, 200:500] = 255
+    for name in images:
+        (path := Path("d", name)).parent.mkdir(exist_ok=True, parents=True)
+        Image.fromarray(pixels).save(path)
+        path.with_suffix(".txt").write_text("200 100 500 100 500 140 200 140 ship 0")
+    row = {"bbox": [350, 120, 300, 40, 0], "score": 0.9, "class_name": "ship"}
+    results = [{"image_name": n, "predictions": [row | c for c in changes]} for n in images]
+    content = {"metadata": {"class_names": ["ship"]}, "results": results}
+    Path("p.json").write_text(json.dumps(content))
+    return "eval", "d", "--predictions", "p.json"
+
+
+def test_predictions_match_in_any_letter_case_and_by_folder():
+    invoke(*predictions({"class_name": "SHIP"}, images=["x/a.png", "y/a.png"]), "-o", "r.json")
+    assert json.loads(Path("r.json").read_text())["map50"] == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"class_name": None}, {"score": None}, {"bbox": [None, 1, 1, 1, 0]}, {"bbox": [1]}]
+)
+def test_a_bad_prediction_is_named(change):
+    assert_refused(invoke(*predictions({}, change)), "a.png, prediction 2")
+
+
+def test_the_report_shows_a_miss_under_its_label():
+    invoke(*predictions({"bbox": [9000, 9000, 20, 10, 0]}), "-o", "r.html")  # outside the image
+    gallery = Path("r.html").read_text().partition('id="misses"')[2]
+    crop = ElementTree.fromstring(re.search("<svg.*?</svg>", gallery)[0])
+    image, outline = crop.find("image"), crop.find("polygon")
+    jpeg = base64.b64decode(image.get("href").partition(",")[2])
+    picture = Image.open(io.BytesIO(jpeg)).convert("L")
+    x, y, width, height = (float(image.get(key)) for key in ("x", "y", "width", "height"))
+    bar = np.reshape(picture.point(lambda value: 255 * (value > 128)).getbbox(), (2, 2))
+    corners = np.array([point.split(",") for point in outline.get("points").split()], float)
+    np.testing.assert_allclose(bar / picture.size * [width, height] + [x, y], corners[::2], atol=3)
+
+
+@pytest.mark.parametrize("has_empty_labels", [False, True])
+def test_task1_files_need_no_labels(has_empty_labels):
+    command = predictions({}, images=["trainval/a.png", "test/b.png"])
+    Path("d/test/b.txt").write_text("")
+    if not has_empty_labels:
+        Path("d/test/b.txt").unlink()
+    assert_refused(invoke(*command), "test split", "--task1")
+    for _ in range(2):  # it replaces its own files
+        assert invoke(*command, "--split", "test", "--task1", "out").exit_code == 0
+    name, *numbers = Path("out/Task1_ship.txt").read_text().split()
+    assert (name, *map(float, numbers)) == ("b", 0.9, 200, 100, 500, 100, 500, 140, 200, 140)
+
+
+@pytest.mark.parametrize(
+    ("option", "file"), [("--output=r.json", "r.json"), ("--task1=.", "Task1_ship.txt")]
+)
+def test_the_users_files_are_not_replaced_unasked(option, file):
+    Path(file).write_text("mine")
+    assert_refused(invoke(*predictions({}), option), "--overwrite")
+    assert Path(file).read_text() == "mine"
+    invoke(*predictions({}), option, "--overwrite")
+    assert Path(file).read_text() != "mine"
