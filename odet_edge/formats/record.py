@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,10 +68,9 @@ def read_record(path: Path) -> dict[str, Any] | None:
     """The record in a GeoJSON or JSON file, if it has one."""
     members: dict[str, Any] = {}
     try:
-        try:
-            with path.open(encoding="utf-8") as file:
-                members = json.loads(file.readline(_LONGEST_OPENING_LINE).rstrip(",\n") + "}")
-        except ValueError:  # an editor has laid it out anew
+        with path.open(encoding="utf-8") as file, suppress(ValueError):
+            members = dict(json.loads(file.readline(_LONGEST_OPENING_LINE).rstrip(",\n") + "}"))
+        if "metadata" not in members:  # an editor may have laid it out anew
             for _ in stream_array(read_json_text(path), "features", members):
                 if "metadata" in members:
                     break
