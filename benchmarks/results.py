@@ -1,4 +1,4 @@
-"""Writing and evaluating up to 1,000,000 detections, beside the time that it takes to find them."""
+"""Writing, loading, filtering and evaluating 1,000,000 detections, beside the time to find them."""
 
 import sys
 from contextlib import chdir
@@ -8,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import shapely
 
 from benchmarks.timing import mosaic, once, race, write_geotiff
-from odet_edge import Detector
+from odet_edge import Detector, load
 from odet_edge.datasets import LabelledImage
 from odet_edge.evaluation import summarize
+from odet_edge.selection import select
 
 SIDE = 4096
 
@@ -37,13 +39,17 @@ def main(images):
             truth = LabelledImage(Path("a.tif"), boxes, names, np.zeros(count, bool))
             suffixes = (".geojson", ".json", ".gpkg", ".csv", ".txt", ".html")
             work = {suffix: partial(many.save, f"found{suffix}") for suffix in suffixes}
+            work |= {f"load {suffix}": partial(load, f"found{suffix}") for suffix in suffixes[:4]}
+            port = shapely.multipoints(many.lonlat).convex_hull
+            land = port.centroid.buffer(port.length / 20)
+            work["filter"] = partial(select, many, port, land, (3, 400))
             work["evaluation"] = partial(summarize, many.class_names, [(many, truth)])
             print(
                 f"{count:,} detections, which take {detecting / 1000:.1f} s to find at this density"
             )
             for name, call in work.items():
                 spent = once(call)
-                print(f"  {name:<12}{spent / 1000:8.2f} s {spent / detecting:6.1%}", flush=True)
+                print(f"  {name:<14}{spent / 1000:8.2f} s {spent / detecting:6.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import compress
 from math import nan
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from shapely.geometry import shape
 from odet_edge.errors import MissingFileError, OptionError, one_line
 from odet_edge.files import StrPath
 from odet_edge.geometry.earth import Bounds, cut_at_antimeridian, split_bounds
-from odet_edge.json_stream import item_at, read_json_text, stream_array
+from odet_edge.json_stream import Span, batch_at, read_json_text, stream_array
 from odet_edge.scenes.georeference import reproject_to_lonlat
 
 # What walking a JSON document raises when it has another shape than it should.
@@ -120,8 +121,12 @@ def geojson_crs(document: Any) -> Any:
         raise ValueError(f"its coordinates are not in a known EPSG system: {name!r}") from None
 
 
+def is_lonlat_range(points: np.ndarray) -> bool:
+    return bool((np.abs(points.reshape(-1, 2)) <= _LONLAT_LIMITS).all())
+
+
 def require_lonlat(points: np.ndarray) -> None:
-    if not (np.abs(points.reshape(-1, 2)) <= _LONLAT_LIMITS).all():
+    if not is_lonlat_range(points):
         raise ValueError("it is not in longitude and latitude, and names no other CRS")
 
 
@@ -145,14 +150,17 @@ class _GeoJsonLayer(Layer):
         self.name = name
         self._text = text
         document: dict[str, Any] = {}
-        self._positions = []
-        extents = []
+        self._spans: list[Span] = []
+        self._first_rows = []  # of each batch
+        extents: list[Bounds] = []
         self.has_polygons = False
-        for feature, position in stream_array(text, "features", document):
-            self._positions.append(position)
-            extents.append(self._survey(feature["geometry"]))
+        for features, span in stream_array(text, "features", document):
+            self._spans.append(span)
+            self._first_rows.append(len(extents))
+            extents += [self._survey(feature["geometry"]) for feature in features]
         if "features" not in document:  # a lone feature or geometry
-            self._positions.append(text.index("{"))
+            self._spans.append((0, len(text)))
+            self._first_rows.append(0)
             extents.append(self._survey(document.get("geometry", document)))
         self._extents = np.array(extents, float).reshape(-1, 4)
         self.crs = geojson_crs(document)
@@ -181,11 +189,13 @@ class _GeoJsonLayer(Layer):
             ends_after = (self._extents[:, 2:] >= box[:2]).all(axis=1)
             is_wanted |= starts_before & ends_after
         geometries, properties = [], []
-        for row in np.flatnonzero(is_wanted):
-            item = item_at(self._text, self._positions[row])
-            geometry = item.get("geometry", item)
-            geometries.append(shape(geometry) if geometry else None)
-            properties.append(dict(item.get("properties") or {}))
+        for span, wanted in zip(
+            self._spans, np.split(is_wanted, self._first_rows)[1:], strict=True
+        ):
+            for item in compress(batch_at(self._text, span) if wanted.any() else (), wanted):
+                geometry = item.get("geometry", item)
+                geometries.append(shape(geometry) if geometry else None)
+                properties.append(dict(item.get("properties") or {}))
         return Features(np.array(geometries, object), properties)
 
 

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from odet_edge.detections import Detections
 
 _LONG_SIDE = 4096
-_SCREEN = 1000  # px: a line is as wide as one of these, to show when the picture is fitted
+_THINNEST_LINE = 2  # px
+_SCREEN = 800  # px: a line is as wide as one of these, to show when the picture is fitted
 _SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
@@ -43,11 +44,14 @@ def draw_preview(found: Detections) -> Image.Image:
     with found.scene.reopen() as scene:
         picture = Image.fromarray(scene.fitted(_LONG_SIDE).read_all())
     scale = np.array(picture.size) / [found.scene.width, found.scene.height]
-    line_width = max(2, round(max(picture.size) / _SCREEN))
+    line_width = max(_THINNEST_LINE, round(max(picture.size) / _SCREEN))
     draw = ImageDraw.Draw(picture)
     for part in chunks(found[::-1]):  # the best last, so on top
-        outlines = _outlines(part, scale, line_width).reshape(len(part), -1)
-        for outline, label in zip(outlines.tolist(), part.labels.tolist(), strict=True):
+        outlines = _outlines(part, scale, line_width).reshape(len(part), -1).tolist()
+        if line_width > _THINNEST_LINE:
+            for outline in outlines:  # a dark edge, or a pale line fades into pale ground
+                draw.line(outline, "black", 2 * line_width)
+        for outline, label in zip(outlines, part.labels.tolist(), strict=True):
             draw.line(outline, class_colour(label), line_width)
     _draw_legend(draw, found, size=max(12, max(picture.size) // 70))
     return picture

@@ -23,7 +23,7 @@ from odet_edge.loading.scene_search import SceneSearch, scene_in_record
 from odet_edge.loading.table import Table
 from odet_edge.scenes import SceneInfo
 from odet_edge.scenes.georeference import reproject_to_lonlat
-from odet_edge.vectors import require_lonlat
+from odet_edge.vectors import is_lonlat_range
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,8 @@ def _outlines(table: Table, path: Path) -> tuple[np.ndarray, np.ndarray]:
     if table.is_in_pixels or not is_known.any():
         return quads, lonlat
     if table.crs is None:
-        require_lonlat(quads[is_known])
+        if not is_lonlat_range(quads[is_known]):
+            raise ValueError("its polygons are not in longitude and latitude: save it in EPSG:4326")
         lonlat[is_known] = quads[is_known]
         return quads, lonlat
     for rows in np.array_split(np.flatnonzero(is_known), 1 + table.size // columns.CHUNK):

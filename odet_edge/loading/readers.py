@@ -33,8 +33,7 @@ def read_json(path: StrPath) -> Iterator[Table]:
     """GeoJSON or `predictions.json`: people give either the ending .json."""
     table = Table()
     document: dict[str, Any] = {}
-    for batch in batches(stream_array(read_json_text(Path(path)), "features", document)):
-        features = [feature for feature, _ in batch]
+    for features, _ in stream_array(read_json_text(Path(path)), "features", document):
         properties = [feature.get("properties") or {} for feature in features]
         table.add(_by_column(properties), _geojson_quads(features, table))
     table.record = as_record(document.get("metadata"))

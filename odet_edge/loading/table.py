@@ -13,6 +13,7 @@ from odet_edge.formats import columns
 T = TypeVar("T")
 
 _OUR_NAMES = {*columns.ATTRIBUTES, *columns.DECIMALS, columns.OUTLINE, "zone", "acquired"}
+_DERIVED = {"width_m", "azimuth_deg", *columns.CENTRE}  # measured again from the outline
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Table:
         """Add rows: each named column, and `[N, 4, 2]` outlines that are NaN where unknown."""
         for given, cells in values:
             name = given.strip().casefold() if given.strip().casefold() in _OUR_NAMES else given
+            if name in _DERIVED:
+                continue
             while len(self._columns.setdefault(name, [])) > self.size:
                 name += "_"  # two columns of one name
             column = self._columns[name]

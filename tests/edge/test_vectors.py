@@ -86,8 +86,26 @@ def test_a_layer_cannot_reach_the_network():
 def test_streamed_json_is_what_json_reads_and_no_truncation_passes(indent, items):
     text = json.dumps({"a": {"items": 1}, "items": items, "z": "}"}, indent=indent)
     members = {}
-    assert [item for item, _ in stream_array(text, "items", members)] == items
+    assert [item for batch, _ in stream_array(text, "items", members) for item in batch] == items
     assert members == {"a": {"items": 1}, "items": [], "z": "}"}
     for end in range(len(text)):
         with pytest.raises(json.JSONDecodeError):
             list(stream_array(text[:end], "items", {}))
+
+
+@pytest.mark.parametrize("layout", ["lines", "indented", "minified"])
+def test_a_long_geojson_file_in_any_layout(layout):
+    squares = shapely.box(west := np.arange(1500) / 100, 0, west + 0.005, 1)
+    features = [
+        {"type": "Feature", "geometry": square.__geo_interface__, "properties": {"row": row}}
+        for row, square in enumerate(squares)
+    ]
+    items = {
+        "lines": "[\n" + ",\n".join(map(json.dumps, features)) + "\n]",
+        "indented": json.dumps(features, indent=1),
+        "minified": json.dumps(features),
+    }
+    Path("a.json").write_text(f'{{"features": {items[layout]}}}')
+    layer = open_layer("a.json")
+    assert shapely.equals(layer.read().geometries, squares).all()
+    assert layer.read((9.999, 0, 10.011, 1)).properties == [{"row": 1000}, {"row": 1001}]

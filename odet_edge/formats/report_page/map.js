@@ -105,6 +105,7 @@ class SceneMap {
       const { colour } = classes[object.label];
       if (2 * radius >= dot) {
         traceBox(context, object);
+        this.stroke(context, "#0009", 3); // a dark edge, to show on pale ground
         this.stroke(context, colour, 1.5);
         continue;
       }

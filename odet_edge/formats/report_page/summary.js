@@ -1,6 +1,6 @@
 // What a reader wants first: the place, date and model, the totals, and a histogram of lengths.
 
-const MOST_BARS = 16;
+const MOST_BARS = 20;
 
 function showFacts() {
   const distinct = (values) => [...new Set(values.filter(Boolean))];
@@ -64,12 +64,12 @@ function fillTotals(table, heading, groups, labels, totals) {
     element("tr", {}, element(tag, {}, name), ...cells.map((cell) => element(tag, { className: "number" }, cell)));
   const countsRow = (name, counts) => {
     const sum = counts.reduce((a, b) => a + b, 0);
-    return row("td", name, [...labels.map((label) => counts[label]), sum].map(formatNumber));
+    return row("td", name, [sum, ...labels.map((label) => counts[label])].map(formatNumber));
   };
   const body = element("tbody", {});
   for (const [name, members] of groups) body.append(countsRow(name ?? "No zone", countByClass(members)));
   table.replaceChildren(
-    element("thead", {}, row("th", heading, [...labels.map((label) => classes[label].name), "Total"])),
+    element("thead", {}, row("th", heading, ["Total", ...labels.map((label) => classes[label].name)])),
     body,
     element("tfoot", {}, ...(groups.size > 1 ? [countsRow("Total", totals)] : [])),
   );
