@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+import numpy as np
 from tqdm import tqdm
 
 from odet_edge.cli.console import say
+from odet_edge.cli.detect import detect
 from odet_edge.cli.shared import model_option, provider_option, threads_option
 from odet_edge.detections import Detections
 from odet_edge.detector import Detector
@@ -16,11 +19,13 @@ from odet_edge.errors import DatasetError, OptionError
 from odet_edge.files import refuse_to_replace, replacing, require_replaceable, require_writable
 from odet_edge.inference.network import Candidates
 from odet_edge.options import Options
+from odet_edge.selection import select
 
 # Every command loads this module, so the readers and metrics are imported where they are used.
 if TYPE_CHECKING:
     from odet_edge.datasets import LabelledImage
 
+_LIMITS = ("aoi", "exclude", "length")
 _REPORT = "eval"  # a report replaces an earlier report, but not the results of `detect`
 
 
@@ -28,6 +33,12 @@ class _Split(NamedTuple):
     name: str
     paths: list[Path]
     labelled: "list[LabelledImage]"  # empty if the split has no objects to score
+
+
+def _scene_options() -> list[click.Parameter]:
+    """Those of `detect` that say how a scene is read and searched."""
+    names = {field.name for field in fields(Options)} - {"score", "classes"}
+    return [option for option in detect.params if option.name in names]
 
 
 @click.command("eval")
@@ -65,6 +76,8 @@ def evaluate(
     options, lowest_score = Options(**settings), settings["score"]
     if model and predictions:
         raise OptionError("give a model or --predictions, not both")
+    if predictions and (unused := sorted(options.given().keys() - {"score"})):
+        raise OptionError(f"--{unused[0].replace('_', '-')} needs a model, not --predictions")
     if output:
         if output.suffix.lower() not in (".json", ".html"):
             raise OptionError(f"a report's name ends in .json or .html, and {output} does not")
@@ -92,7 +105,15 @@ def evaluate(
         require_replaceable(path, overwrite=overwrite)
     if not predictions:
         each = detector.detect_many(chosen.paths, **settings)
-        found = list(tqdm(each, total=len(chosen.paths), unit="image", leave=False, disable=None))
+        searched = list(
+            tqdm(each, total=len(chosen.paths), unit="image", leave=False, disable=None)
+        )
+        found = searched
+        limits = {name: settings[name] for name in _LIMITS if settings.get(name) is not None}
+        if limits and chosen.labelled:
+            pairs = zip(chosen.labelled, searched, strict=True)
+            chosen = chosen._replace(labelled=[_within(limits, *pair) for pair in pairs])
+            _require_shared_class(class_names, chosen.labelled)
 
     if chosen.labelled:
         summary = {
@@ -111,6 +132,9 @@ def evaluate(
     if task1:
         write_task1(task1_paths, chosen.paths, found)
         say(f"wrote Task 1 files for {len(chosen.paths):,} images to {task1}")
+
+
+evaluate.params += _scene_options()
 
 
 def _parse_renames(pairs: Sequence[str]) -> dict[str, str]:
@@ -147,11 +171,28 @@ def _read_split(
     raise problem or DatasetError(f"{source} has no images in a {split or 'val'} split")
 
 
+def _within(
+    limits: Mapping[str, Any], image: "LabelledImage", found: Detections
+) -> "LabelledImage":
+    """Objects that `detect` was told to leave out become difficult, and so are not misses."""
+    rows = np.arange(len(image.boxes))
+    objects = Detections(
+        image.boxes,
+        np.ones(len(rows)),
+        np.zeros_like(rows),
+        ("",),
+        found.scene,
+        columns={"row": rows},
+    )
+    is_wanted = np.isin(rows, select(objects, **limits).columns["row"])
+    return replace(image, difficult=image.difficult | ~is_wanted)
+
+
 def _require_shared_class(class_names: Sequence[str], images: "Sequence[LabelledImage]") -> None:
     if any((image.labels(class_names)[~image.difficult] >= 0).any() for image in images):
         return
     if any((image.labels(class_names) >= 0).any() for image in images):
-        raise DatasetError("every object of the model's classes is difficult, so none is scored")
+        raise DatasetError("every object of the model's classes is difficult or out of bounds")
     labelled = sorted({str(name) for image in images for name in image.names})
     raise DatasetError(
         f"the dataset's classes ({', '.join(labelled[:20])}) include none of "

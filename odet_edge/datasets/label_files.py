@@ -10,7 +10,7 @@ from odet_edge.datasets.extents import read_extent
 from odet_edge.datasets.json_labels import read_labelme
 from odet_edge.datasets.labels import LabelledImage, Outline
 from odet_edge.datasets.layers import LAYER_SUFFIXES, open_label_layers
-from odet_edge.datasets.predictions import as_outlines, read_predictions
+from odet_edge.datasets.own_results import is_ours, read_own_results
 from odet_edge.datasets.text import TextLabels
 from odet_edge.datasets.tree import is_result
 from odet_edge.datasets.xml_labels import read_voc
@@ -55,10 +55,10 @@ def _read(path: Path, image: Path, names: ClassNames) -> LabelledImage:
         outlines = []
     elif suffix == ".xml":
         outlines = read_voc(path)
+    elif suffix == ".json" and is_result(path):
+        outlines = _read_own(path)
     elif suffix in LAYER_SUFFIXES:
         outlines = _read_layers(path, image, names)
-    elif is_result(path):
-        outlines = _read_own_json(path)
     else:
         outlines = read_labelme(path)
     return LabelledImage.from_outlines(image, outlines)
@@ -74,6 +74,8 @@ def _read_text(path: Path, image: Path, names: ClassNames) -> LabelledImage:
 
 def _read_layers(path: Path, image: Path, names: ClassNames) -> list[Outline]:
     extent = read_extent(image)
+    if extent.georeference is None and is_ours(path):
+        return _read_own(path)
     layers = open_label_layers(path, names.for_file(path))
     layers = [layer for layer in layers if layer.is_surely_labels] or layers
     outlines = [outline for layer in layers for outline in layer.outlines(image, extent)]
@@ -82,8 +84,8 @@ def _read_layers(path: Path, image: Path, names: ClassNames) -> list[Outline]:
     return outlines
 
 
-def _read_own_json(path: Path) -> list[Outline]:
-    class_names, results = read_predictions(path)
-    if len(results) != 1:
-        raise DatasetError(f"{path} holds the results of {len(results)} scenes, not of one")
-    return as_outlines(results[0].found, class_names)
+def _read_own(path: Path) -> list[Outline]:
+    scenes = list(read_own_results(path).values())
+    if len(scenes) != 1:
+        raise DatasetError(f"{path} holds the results of {len(scenes)} scenes, not of one")
+    return scenes[0]

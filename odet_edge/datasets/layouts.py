@@ -10,16 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
+from odet_edge.datasets.extents import read_extent
 from odet_edge.datasets.label_files import read_label_files
 from odet_edge.datasets.labels import LabelledImage
+from odet_edge.datasets.own_results import is_ours
 from odet_edge.datasets.pairing import Pairing
-from odet_edge.datasets.shared_files import Catalogues, Layers
+from odet_edge.datasets.shared_files import Catalogues, Layers, is_catalogue
 from odet_edge.datasets.splits import Splits
 from odet_edge.datasets.text import TextLabels
 from odet_edge.datasets.tree import is_result, standard_split
 from odet_edge.datasets.yolo_config import ClassNames
 from odet_edge.errors import DatasetError
 from odet_edge.files import StrPath
+from odet_edge.scenes.sources import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -164,8 +167,20 @@ class Dataset:
     def _catalogues(self) -> Catalogues | None:
         if self._has_label_files:
             return None
-        catalogues = Catalogues(self._tree, self._pairing)
-        return catalogues if catalogues.files else None
+        files = list(filter(is_catalogue, self._tree.files)) or self._results_in_pixels()
+        return Catalogues(files, self._tree, self._pairing) if files else None
+
+    def _results_in_pixels(self) -> list[Path]:
+        """Our files for many scenes, unless scenes have their own results or can have layers."""
+        files, images = self._tree.files, self._tree.images
+        if any(is_result(path) and path.suffix.lower() not in IMAGE_SUFFIXES for path in files):
+            return []
+        ours = list(filter(is_ours, files))
+        if ours and any(read_extent(image).georeference for image in images) and self._layers:
+            return []
+        for path in ours:
+            log.info("the labels are odet-edge's results, in %s", path)
+        return ours
 
     @cached_property
     def _is_yolo(self) -> bool:

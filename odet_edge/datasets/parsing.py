@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from math import isfinite
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def parse_name(value: Any) -> str:
         value = int(value)
     if not isinstance(value, str | int) or not str(value).strip():
         raise ValueError("the class name is missing")
-    return str(value).strip()
+    return normalize("NFC", str(value).strip())  # macOS often stores an accent as a mark apart
 
 
 def parse_flag(value: Any) -> bool:

@@ -10,6 +10,7 @@ from odet_edge.datasets.json_labels import read_coco
 from odet_edge.datasets.label_files import have_same_objects, share_an_object
 from odet_edge.datasets.labels import LabelledImage, Outline
 from odet_edge.datasets.layers import LAYER_SUFFIXES, LabelLayer, open_label_layers
+from odet_edge.datasets.own_results import read_own_results
 from odet_edge.datasets.pairing import Pairing
 from odet_edge.datasets.tree import Tree, is_result
 from odet_edge.datasets.xml_labels import read_cvat
@@ -22,11 +23,14 @@ _CATALOGUE_MARKS = {".json": (b'"file_name"', b'"annotations"'), ".xml": (b"<ann
 
 
 class Catalogues:
-    """COCO and CVAT files, which list their images. A word in a file's path names its split."""
+    """Files that list their images: COCO's, CVAT's, or our results.
 
-    def __init__(self, tree: Tree, pairing: Pairing) -> None:
+    A word in a file's path names its split.
+    """
+
+    def __init__(self, files: list[Path], tree: Tree, pairing: Pairing) -> None:
+        self.files = files
         self._tree, self._pairing = tree, pairing
-        self.files = [path for path in tree.files if _is_catalogue(path)]
 
     def images(self, split: str) -> list[Path]:
         return [image for _, image, _ in self._entries(split, must_exist=False)]
@@ -46,8 +50,7 @@ class Catalogues:
         for path in self.files:
             if is_named and splits[path] != {split}:
                 continue
-            read = read_cvat if path.suffix.lower() == ".xml" else read_coco
-            for name, outlines in read(path).items():
+            for name, outlines in _read_catalogue(path).items():
                 image = self._pairing.image_named(name, path, split)
                 if image and (is_named or (self._tree.split_of(image, split) or "train") == split):
                     entries.append((path, image, outlines))
@@ -133,7 +136,13 @@ def _label(image: Path, layers: Sequence[LabelLayer], scenes: set[str]) -> Label
     return LabelledImage.from_outlines(image, outlines)
 
 
-def _is_catalogue(path: Path) -> bool:
+def _read_catalogue(path: Path) -> dict[str, list[Outline]]:
+    if path.suffix.lower() == ".xml":
+        return read_cvat(path)
+    return read_coco(path) if is_catalogue(path) else read_own_results(path)
+
+
+def is_catalogue(path: Path) -> bool:
     marks = _CATALOGUE_MARKS.get(path.suffix.lower())
     if marks is None or is_result(path):
         return False

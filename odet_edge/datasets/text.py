@@ -10,6 +10,7 @@ import numpy as np
 
 from odet_edge.datasets.labels import Outline
 from odet_edge.datasets.parsing import (
+    parse_name,
     parse_numbers,
     polygon_corners,
     read_text,
@@ -95,7 +96,7 @@ def _dota_outline(fields: list[str]) -> Outline:
     if starts_with_number or ends_with_fraction:
         found = " ".join(fields[8:])[:80]
         raise ValueError(f"expected a class name and a 0 or 1, found {found!r}")
-    return Outline(corners, " ".join(words), flag != "0")
+    return Outline(corners, parse_name(" ".join(words)), flag != "0")
 
 
 def _yolo_outline(fields: list[str], size: tuple[int, int], names: Mapping[int, str]) -> Outline:

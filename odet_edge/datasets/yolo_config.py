@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from odet_edge.datasets.parsing import located, read_lines, read_text
+from odet_edge.datasets.parsing import located, parse_name, read_lines, read_text
 from odet_edge.datasets.tree import is_image, standard_split, walk
 from odet_edge.errors import DatasetError, one_line
 
@@ -38,10 +38,10 @@ class DataYaml:
     def names(self) -> dict[int, str]:
         names = self._content.get("names", [])
         if isinstance(names, str):
-            names = names.split(",")
+            names = names.strip(", ").split(",")
         with located(f"{self.path}, names"):
             pairs = names.items() if isinstance(names, dict) else enumerate(names)
-            parsed = {int(number): name.strip() for number, name in pairs}
+            parsed = {int(number): parse_name(name) for number, name in pairs}
             stated_count = int(self._content.get("nc", len(parsed)))
         if parsed and stated_count != len(parsed):
             raise DatasetError(f"{self.path} has nc: {stated_count}, but {len(parsed)} names")
@@ -168,7 +168,7 @@ def is_class_list(path: Path) -> bool:
 
 
 def _read_class_list(path: Path) -> dict[int, str]:
-    return dict(enumerate(read_lines(path)))
+    return dict(enumerate(map(parse_name, read_lines(path))))
 
 
 def _lists_names(path: Path) -> bool:

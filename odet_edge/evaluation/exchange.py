@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from odet_edge.datasets.predictions import ImagePredictions, read_predictions
 from odet_edge.detections import Detections
 from odet_edge.errors import DatasetError
+from odet_edge.evaluation.predictions import ImagePredictions, read_predictions
 from odet_edge.files import replacing
 from odet_edge.geometry import box_corners
 from odet_edge.inference.network import Candidates

@@ -110,7 +110,7 @@ def _figure(example: Mapping[str, Any], crop: Crop) -> str:
         f'<figure><svg class="crop" viewBox="{view}" role="img">'
         f'<image x="{x:.2f}" y="{y:.2f}" width="{width:.2f}" height="{height:.2f}" '
         f'preserveAspectRatio="none" href="data:image/jpeg;base64,{jpeg}"/>'
-        f"{outlines}</svg><figcaption><b>{escape(caption)}</b>: {escape(cause)}"
+        f"{outlines}</svg><figcaption><strong>{escape(caption)}</strong><br>{escape(cause)}"
         f"<small>{escape(example['image'])} at {centre_x:.0f}, {centre_y:.0f}</small>"
         "</figcaption></figure>"
     )

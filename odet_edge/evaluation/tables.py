@@ -11,7 +11,7 @@ _COUNT_COLUMNS = ["objects", "found", "missed", "false alarms", "precision", "re
 
 def as_text(summary: Mapping[str, Any]) -> str:
     tables = (_aligned(table) for table in (class_table(summary), threshold_table(summary)))
-    return "\n\n".join([*tables, "\n".join(notes(summary))])
+    return "\n\n".join([*tables, "\n".join(map(_printable, notes(summary)))])
 
 
 def class_table(summary: Mapping[str, Any]) -> Table:
@@ -88,7 +88,13 @@ def _percent(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
+def _printable(text: str) -> str:
+    """A class's name cannot steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _aligned(table: Table) -> str:
+    table = [list(map(_printable, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join(
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()

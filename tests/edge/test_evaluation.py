@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
 from odet_edge.datasets import LabelledImage
@@ -155,6 +156,18 @@ def test_precision_and_recall_are_given_at_detects_threshold(dataset, detector):
     point = json.loads(Path("r.json").read_text())["classes"]["ship"]["at_detect"]
     threshold = detector.spec.class_thresholds.get("ship", detector.spec.score_threshold)
     assert point == {"score": threshold, "precision": 1, "recall": 1, "f1": 1}
+
+
+def test_scene_options_reach_the_detector_and_labels_outside_the_aoi_are_no_misses(
+    dataset, detector
+):
+    found = detector.detect(HARBOUR)
+    Path("aoi.geojson").write_text(shapely.to_geojson(shapely.Point(found.lonlat[0]).buffer(1e-4)))
+    invoke("eval", dataset, "--aoi", "aoi.geojson", "-o", "r.json")
+    (row,) = json.loads(Path("r.json").read_text())["mistakes"]["by_image"]
+    assert (row["objects"], row["found"], row["false_alarms"]) == (1, 1, 0)
+    assert_refused(invoke("eval", dataset, "--bands", "7"), "band")
+    assert_refused(invoke("eval", dataset, "--scale", 2, "--predictions", "p.json"), "--scale")
 
 
 def predictions(*changes, images=("a.png",)):

@@ -111,6 +111,9 @@ def test_a_layer_that_cannot_be_labels_is_refused(shapes, fields, cause):
         ("a.png", "d/labels/"),
         ("a.tif", "d/a.geojson"),
         ("a.tif", "d/all.gpkg"),
+        ("a.png", "d/all.gpkg"),
+        ("a.png", "d/a.gpkg"),
+        ("a.tif", "d/a.json"),
     ],
 )
 def test_our_results_are_labels(detector, harbour, scene, output):
@@ -125,7 +128,8 @@ def test_our_results_are_labels(detector, harbour, scene, output):
     assert image.labels(found.class_names).tolist() == found.labels.tolist() != []
     np.testing.assert_allclose(rotated_iou(image.boxes, found.boxes).diagonal(), 1, atol=0.01)
 
-    Path("d/a.geojson").unlink(missing_ok=True)
+    for name in ("a.geojson", "a.gpkg"):  # under the scene's own stem, these would be rivals
+        Path("d", name).unlink(missing_ok=True)
     Path("d/a.txt").write_text("0 0 8 0 8 2 0 2 corrected")
     assert read_dataset("d", "train")[0].names.tolist() == ["corrected"]
 

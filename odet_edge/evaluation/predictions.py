@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from odet_edge.datasets.labels import Outline
 from odet_edge.datasets.parsing import located, parse_name, parse_numbers, read_json
 from odet_edge.errors import MissingFileError
-from odet_edge.geometry import box_corners, normalize_le90
+from odet_edge.geometry import normalize_le90
 from odet_edge.inference.network import Candidates
 
 
@@ -41,11 +40,6 @@ def read_predictions(path: Path) -> tuple[list[str], list[ImagePredictions]]:
         found = _candidates(rows, classes, f"{path}, {image_name}")
         images.append(ImagePredictions(image_name, scene_id, found))
     return classes.names, images
-
-
-def as_outlines(found: Candidates, class_names: list[str]) -> list[Outline]:
-    corners = box_corners(found.boxes).reshape(-1, 8).tolist()
-    return [Outline(c, class_names[label]) for c, label in zip(corners, found.labels, strict=True)]
 
 
 class _Classes:
