@@ -309,6 +309,12 @@ SPLITS = {
         "t.txt": "./images/a.png\r\n\r\n./images/b.png",
         "v.txt": "data/images/c.png",
     },
+    "lists that no yaml names": FOLDERS
+    | {
+        "data.yaml": NAMES,
+        "train.txt": "data/images/x/a.png\ndata/images/x/b.png",
+        "valid.txt": "C:\\d\\images\\y\\c.png",
+    },
     "roboflow": yolo_files("train/images/a", "train/images/b", "valid/images/c")
     | {"data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images" + NAMES},
     "extras": yolo_files("images/train/a", "images/train/b", "images/val/c")
