@@ -54,7 +54,7 @@ def write_csv(results: Sequence[Detections], file: TextIO) -> None:
 
 
 def write_dota(results: Sequence[Detections], file: TextIO) -> None:
-    if left_out := columns.optional_names(results):
+    if left_out := dict.fromkeys(name for found in results for name in found.columns):
         log.warning("DOTA text has no room for the columns %s", ", ".join(left_out))
     needs_seal = True
     for found in results:

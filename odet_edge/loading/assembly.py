@@ -5,6 +5,8 @@ leaves the numbers. Whatever has to be filled in, reshaped or left out is said.
 """
 
 import logging
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,15 +93,7 @@ def assemble(table: Table, path: Path, search: SceneSearch) -> Iterator[Detectio
 def _objects(table: Table, path: Path) -> _Objects:
     if table.size and "class" not in table.names:
         raise ValueError("it has no class column, so it is not a result")
-    classes = _texts(table.column("class"))
-    _say(
-        path,
-        np.array([not name for name in classes]),
-        f"given the class {_UNKNOWN}, for having none",
-    )
-    classes = [name or _UNKNOWN for name in classes]
-    known = (table.record or {}).get("class_names") or _recorded_classes(table.record or {})
-    labels = {name: label for label, name in enumerate(dict.fromkeys([*known, *classes]))}
+    labels, class_names = _classes(table, path)
 
     scores = table.numbers("score")
     if len(wrong := np.flatnonzero((scores < 0) | (scores > 1))):
@@ -123,16 +117,36 @@ def _objects(table: Table, path: Path) -> _Objects:
         lonlat,
         boxes,
         np.nan_to_num(scores, nan=1.0),
-        np.array([labels[name] for name in classes], int),
-        tuple(labels),
+        labels,
+        class_names,
         table.numbers("length_m"),
         extra,
     )
 
 
-def _recorded_classes(record: dict[str, Any]) -> list[str]:
-    """0.1.0's GeoJSON and GeoPackage list only the classes that were searched for."""
-    return list((record.get("options") or {}).get("classes") or [])
+def _classes(table: Table, path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's label, and the names. A class typed as "Ship " is the recorded "ship"."""
+    record = table.record or {}
+    # 0.1.0's GeoJSON and GeoPackage list only the classes that were searched for.
+    recorded = record.get("class_names") or (record.get("options") or {}).get("classes") or []
+    cells = _texts(table.column("class"))
+    is_blank = np.array([not cell.strip() for cell in cells])
+    _say(path, is_blank, f"given the class {_UNKNOWN}, for having none")
+
+    labels = {name: label for label, name in enumerate(dict.fromkeys(recorded))}
+    class_names = list(labels)
+    by_spelling = {_spelling(name): label for name, label in labels.items()}
+    for cell, _ in Counter(cells).most_common():
+        name = cell.strip() or _UNKNOWN
+        if _spelling(name) not in by_spelling:
+            by_spelling[_spelling(name)] = len(class_names)
+            class_names.append(name)
+        labels.setdefault(cell, by_spelling[_spelling(name)])
+    return np.array([labels[cell] for cell in cells], int), tuple(class_names)
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def _outlines(table: Table, path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import csv
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, zip_longest
@@ -64,8 +65,7 @@ def read_csv(path: StrPath) -> Iterator[Table]:
             cells = list(zip_longest(*batch))
             quads = np.full((len(batch), 4, 2), np.nan)
             if columns.OUTLINE in keys:  # the first: QGIS puts the edited geometry before ours
-                texts = [text or None for text in cells[keys.index(columns.OUTLINE)]]
-                quads = table.quads_of(shapely.from_wkt(np.array(texts, object)))
+                quads = _wkt_quads(cells[keys.index(columns.OUTLINE)], table)
             named = [
                 (unescaped(name), values if key in columns.DECIMALS else _csv_texts(values))
                 for name, key, values in zip(header, keys, cells, strict=False)
@@ -115,8 +115,12 @@ def _add_predictions(document: dict[str, Any], table: Table) -> None:
     metadata = document.get("metadata") or {}
     class_names = metadata.get("class_names") or []
     scenes = []
+    namesakes: Counter[str] = Counter()
     for image in document["results"]:
         name = image["image_name"]
+        namesakes[name] += 1
+        if namesakes[name] > 1:  # 0.1.0 did not tell them apart
+            name = f"{name} ({namesakes[name]})"
         size = {"width": image.get("image_width"), "height": image.get("image_height")}
         scenes.append({"name": name} | size)
         for batch in batches(image["predictions"]):
@@ -130,7 +134,14 @@ def _add_predictions(document: dict[str, Any], table: Table) -> None:
                 *(pair for pair in _by_column(batch) if pair[0] not in PREDICTION_KEYS),
             ]
             table.add(values, np.full((len(batch), 4, 2), np.nan))
-    table.record = table.record or as_record({"class_names": class_names, "scenes": scenes})
+    recorded = table.record["scenes"] if table.record else []
+    names = [image["image_name"] for image in document["results"]]
+    if [entry["name"] for entry in recorded] == names:
+        scenes = [entry | scene for entry, scene in zip(recorded, scenes, strict=True)]
+    elif recorded:  # someone has added, removed or moved a scene
+        by_name = {entry["name"]: entry for entry in recorded}
+        scenes = [by_name.get(scene["name"], {}) | scene for scene in scenes]
+    table.record = as_record(metadata | {"scenes": scenes})
 
 
 def _csv_header(lines: Iterator[str]) -> tuple[list[str], str]:
@@ -141,6 +152,15 @@ def _csv_header(lines: Iterator[str]) -> tuple[list[str], str]:
             if len(cells) > 1 and "class" in (cell.strip().casefold() for cell in cells):
                 return cells, delimiter
     raise ValueError("it has no header with a class column")
+
+
+def _wkt_quads(cells: Sequence[str], table: Table) -> np.ndarray:
+    texts = np.array([cell.strip() for cell in cells], object)
+    shapes = shapely.from_wkt(texts, on_invalid="ignore")
+    if len(wrong := np.flatnonzero(shapely.is_missing(shapes) & (texts != ""))):
+        number = table.size + wrong[0] + 1
+        raise ValueError(f"the wkt of object {number} is not a geometry: {texts[wrong[0]][:40]!r}")
+    return table.quads_of(shapes)
 
 
 def _csv_texts(cells: Sequence[str]) -> list[str | None]:

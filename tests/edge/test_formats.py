@@ -4,6 +4,7 @@ import csv
 import json
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pyogrio
@@ -17,6 +18,8 @@ from rasterio.rpc import RPC
 
 from odet_edge import OdetError
 from odet_edge.formats import SUFFIXES, save
+from odet_edge.formats.preview import save_preview
+from tests.edge.made_up import made_up
 from tests.support import HARBOUR, f1, polygon, polygon_iou, write_raster
 
 WGS84 = Geod(ellps="WGS84")
@@ -29,6 +32,8 @@ def found(detector):
 
 
 def read(path, **options):
+    if path.endswith(".gpkg"):
+        options.setdefault("layer", "detections")
     meta, _, shapes, columns = pyogrio.raw.read(path, **options)
     return meta, shapely.from_wkb(shapes), dict(zip(meta["fields"], columns, strict=True))
 
@@ -69,6 +74,32 @@ def test_geopackage_is_in_each_scenes_own_crs(detector, found, harbour):
     assert set(columns["scene"]) == {"harbour.tif"}
     assert CRS(read("a.gpkg", layer="detections_2")[0]["crs"]).equals(custom)
     assert polygon_iou(read("a.gpkg", layer="detections_3")[1][0], polygon(found.boxes[0])) > 0.999
+
+
+def test_a_geopackage_has_an_extent_a_style_and_an_index_that_follows_edits():
+    found = made_up(count=300)
+    found.save("a.gpkg")
+    shapes = read("a.gpkg")[1]
+    info = pyogrio.read_info("a.gpkg", layer="detections")
+    assert info["capabilities"]["fast_spatial_filter"]
+    assert info["total_bounds"] == pytest.approx(shapely.total_bounds(shapes), abs=1e-6)
+    window = 500_050, 5_999_940, 500_090, 5_999_970
+    inside = shapely.intersects(shapes, shapely.box(*window)).sum()
+    assert len(read("a.gpkg", bbox=window)[1]) == inside > 0
+    added = shapely.to_wkb([shapely.box(*window)])
+    options = {"layer": "detections", "geometry_type": "Polygon", "crs": "EPSG:32631"}
+    pyogrio.raw.write("a.gpkg", added, [], [], append=True, **options)
+    assert len(read("a.gpkg", bbox=window)[1]) == inside + 1
+    style = ElementTree.fromstring(read("a.gpkg", layer="layer_styles")[2]["styleQML"][0])
+    assert [item.get("value") for item in style.iter("category")] == ["ship", "buoy", ""]
+
+
+def test_a_small_box_shows_in_the_preview_of_a_large_scene(detector):
+    blank = detector.detect(np.zeros((400, 12_000), "u1"), scale=0.1)
+    box = np.array([[9000.0, 200, 12, 5, 0.3]])
+    save_preview(replace(blank, boxes=box, scores=np.ones(1), labels=np.zeros(1, int)), "a.png")
+    on_screen = np.asarray(Image.open("a.png").reduce(4))[:, 512:]  # clear of the legend
+    assert (on_screen[..., 0] > 200).sum() >= 4
 
 
 def test_csv(found):

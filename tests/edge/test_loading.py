@@ -123,6 +123,7 @@ def test_a_layer_that_was_corrected_in_a_gis(suffix):
     frame = read_frame("a.gpkg").drop(index=1)
     frame.loc[0, "geometry"] = affinity.translate(frame.geometry[0], 5, 0)
     frame.loc[2, "class"] = "wreck"
+    frame.loc[3, "class"] = "Buoy "
     frame["checked_by"] = "Zoë"
     corners = [(500_010, 5_999_950), (500_040, 5_999_950), (500_040, 5_999_956)]
     drawn = shapely.Polygon([*corners, (500_020, 5_999_956), (500_010, 5_999_954)])
@@ -140,6 +141,14 @@ def test_a_layer_that_was_corrected_in_a_gis(suffix):
     np.testing.assert_allclose(loaded.boxes[0], [50, 94, 60, 12, 0], atol=0.2)
     np.testing.assert_allclose(loaded.boxes[1], found.boxes[0] + [10, 0, 0, 0, 0], atol=0.1)
     assert loaded.columns["checked_by"].tolist() == [None] + ["Zoë"] * 19
+
+
+def test_scenes_that_0_1_0_gave_one_name_load_apart():
+    document = json.loads((RESULTS_0_1_0 / "harbour.json").read_text())
+    document["results"] *= 2
+    document["metadata"]["scenes"] *= 2
+    Path("a.json").write_text(json.dumps(document))
+    assert [len(found) for found in load("a.json")] == [12, 12]
 
 
 def test_a_csv_from_a_european_spreadsheet():
