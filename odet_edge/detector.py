@@ -1,10 +1,15 @@
 """The Python interface."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
+from os import PathLike
 from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
@@ -18,6 +23,8 @@ from odet_edge.inference.side_by_side import side_by_side
 from odet_edge.options import Options
 from odet_edge.scenes import Scene, SceneSource, open_scene
 from odet_edge.spec import ModelSpec
+
+log = logging.getLogger(__name__)
 
 _MOST_THREADS = 1024
 
@@ -71,15 +78,32 @@ class Detector:
         bands: Sequence[int] | None = None,
         range: Sequence[float] | None = None,
         stretch: str = "auto",
+        units: str | None = None,
+        pixel_size: float | None = None,
+        height: float | None = None,
         preview: StrPath | None = None,
         progress: Progress | None = None,
     ) -> Detections:
-        """Find the objects in a file, an RGB or grey array, or a PIL image.
+        """Find the objects in a file, a product, an RGB or grey array, or a PIL image.
 
         The keywords are the options of `odet-edge detect`. `progress(done, total)` is called
         after each window, and may raise to stop the work.
         """
-        options = Options(score, classes, tile, overlap, gsd, scale, aoi, bands, range, stretch)
+        options = Options(
+            score=score,
+            classes=classes,
+            tile=tile,
+            overlap=overlap,
+            gsd=gsd,
+            scale=scale,
+            aoi=aoi,
+            bands=bands,
+            range=range,
+            stretch=stretch,
+            units=units,
+            pixel_size=pixel_size,
+            height=height,
+        )
         with open_scene(scene, options) as opened:
             found = self.run(opened, options, progress)
         if preview is not None:
@@ -89,15 +113,21 @@ class Detector:
     def detect_many(
         self, scenes: Iterable[SceneSource], score: float | None = None, **settings: Any
     ) -> Iterator[Detections]:
-        """`detect` on each scene, in order. Small files share the cores, which is faster."""
+        """`detect` on each scene, in order. A list's small files share the cores, which is faster.
+
+        A generator is advanced only after each result, so it may reuse one path or one buffer.
+        """
         options = Options(score, **settings)
 
         def search(source: SceneSource, progress: Progress | None, alone: bool) -> Detections:
             with open_scene(source, options) as scene:
                 return self.run(scene, options, progress, alone)
 
-        if isinstance(scenes, str):
+        if isinstance(scenes, str | PathLike):
             raise OptionError("detect_many takes a list of scenes, not one path")
+        if not isinstance(scenes, Collection):
+            yield from (search(_snapshot(scene), None, True) for scene in scenes)
+            return
         with closing(side_by_side(search, scenes, self._network.concurrency)) as pending:
             yield from (result(None) for _, result in pending)
 
@@ -106,7 +136,12 @@ class Detector:
     ) -> Detections:
         """`detect`, on a scene that is already open."""
         record = self.record(options)
+        scene.expect_sensors(self.spec.gsd_ranges)
+        if scene.georeference and options.height is None:
+            _say_rpc_height(scene.name, scene.georeference.rpc_height)
         found = Pipeline(self._network, self.spec, options).run(scene, progress, alone)
+        if not len(found) and (cause := scene.why_blank()):
+            log.warning("%s: %s", scene.name, cause)
         return replace(found, record=record)
 
     def record(self, options: Options) -> dict[str, Any]:
@@ -121,3 +156,17 @@ class Detector:
         model, self._asked = state
         provider, threads = self._asked
         self._network = open_network(lambda _: model, provider, threads or usable_cores())
+
+
+def _snapshot(scene: SceneSource) -> SceneSource:
+    """A copy of pixels in memory, which a result shows again in its preview or report."""
+    return scene.copy() if isinstance(scene, np.ndarray | Image.Image) else scene
+
+
+def _say_rpc_height(name: str, height: float | None) -> None:
+    if height is not None:
+        log.warning(
+            "%s: positions from its RPCs take the ground to be at %.0f m (see --height)",
+            name,
+            height,
+        )

@@ -11,6 +11,7 @@ from odet_edge.errors import OptionError
 from odet_edge.spec import LARGEST_WINDOW
 
 STRETCHES = ("auto", "optical", "sar")
+UNITS = ("amplitude", "power", "db")
 SMALLEST_WINDOW = 64
 SMALLEST_SCALE, LARGEST_SCALE = 1 / 1024, 16
 
@@ -30,6 +31,8 @@ class Options:
     range: Sequence[float] | None = None
     stretch: str = "auto"
     pixel_size: float | None = None
+    units: str | None = None
+    height: float | None = None
 
     def __post_init__(self) -> None:
         self._parse_list("classes", str, "class names")
@@ -41,6 +44,7 @@ class Options:
         self._check_number("scale", float, SMALLEST_SCALE, LARGEST_SCALE)
         self._check_number("gsd", float, 0.001, 100_000)
         self._check_number("pixel_size", float, 0.001, 100_000)
+        self._check_number("height", float, -1000, 10_000)
         if self.gsd is not None and self.scale is not None:
             raise OptionError("give gsd or scale, not both")
         if self.classes == ():
@@ -53,6 +57,12 @@ class Options:
             raise OptionError("range must be a low and a higher value, such as 0,4095")
         if self.stretch not in STRETCHES:
             raise OptionError(f"stretch must be one of {', '.join(STRETCHES)}")
+        if self.units is not None and self.units not in UNITS:
+            raise OptionError(f"units must be one of {', '.join(UNITS)}")
+        if self.units is not None and self.stretch == "optical":
+            raise OptionError("units are those of radar, so stretch cannot be optical")
+        if self.units is not None and self.range is not None:
+            raise OptionError("give units or range, not both: range maps stored values as they are")
 
     def given(self) -> dict[str, Any]:
         """The options that were set, as JSON values."""

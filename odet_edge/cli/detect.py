@@ -17,9 +17,10 @@ from odet_edge.detector import Detector
 from odet_edge.errors import OdetError, OptionError, OutputError
 from odet_edge.inference.pipeline import Progress
 from odet_edge.inference.side_by_side import Pending, side_by_side
-from odet_edge.options import STRETCHES, Options
-from odet_edge.scenes import find_scenes, open_scene
+from odet_edge.options import STRETCHES, UNITS, Options
+from odet_edge.scenes import open_scene
 from odet_edge.scenes.area import read_polygons
+from odet_edge.scenes.folders import list_scenes
 
 
 @click.command()
@@ -33,7 +34,7 @@ from odet_edge.scenes.area import read_polygons
     help="A .geojson, .json, .gpkg, .csv, .txt or .html file for all scenes, a folder for a file "
     "each, or - for standard output.  [default: this folder]",
 )
-@click.option("--score", type=float, metavar="S", help="Least score.  [default: the model's]")
+@click.option("--score", type=float, metavar="S", help="Score threshold.  [default: the model's]")
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
 @click.option("--preview", metavar="PNG", help="Draw the boxes. A folder for several scenes.")
 @click.option("--tile", type=int, metavar="PX", help="Largest window.  [default: the model's]")
@@ -43,7 +44,10 @@ from odet_edge.scenes.area import read_polygons
 @click.option("--aoi", metavar="FILE", help="Search only inside these GeoJSON polygons.")
 @click.option("--bands", metavar="3,2,1", help="The red, green and blue bands, or a single one.")
 @click.option("--range", metavar="LO,HI", help="The values that are black and white.")
-@click.option("--stretch", type=click.Choice(STRETCHES), default="auto", help="For deep pixels.")
+@click.option("--stretch", type=click.Choice(STRETCHES), default="auto", help="The kind of sensor.")
+@click.option("--units", type=click.Choice(UNITS, case_sensitive=False), help="Of radar pixels.")
+@click.option("--pixel-size", type=float, metavar="M", help="Of a scene with no georeference.")
+@click.option("--height", type=float, metavar="M", help="Of the ground, for a scene with RPCs.")
 @click.option("--resume", is_flag=True, help="Skip scenes already finished in the output folder.")
 @provider_option
 @threads_option
@@ -57,8 +61,10 @@ def detect(
     threads: int | None,
     **settings: Any,
 ) -> None:
-    """Find objects in images, rasters or folders of them."""
-    options, paths = Options(**settings), find_scenes(scenes)
+    """Find objects in images, rasters, products or folders of them."""
+    options = Options(**settings)
+    listing = list_scenes(scenes)
+    paths = listing.scenes
     detector = Detector(model, provider, threads)
     record = detector.record(options)
     other_inputs = [detector.network.model.path]
@@ -97,9 +103,11 @@ def detect(
         say(f"{_describe(totals)} in {done:,} scene{'s' * (done != 1)}, by {engine}")
     if skipped:
         say(f"{skipped:,} of {len(paths):,} scenes were already finished")
+    if failed and len(paths) > 1:
+        say(f"{failed:,} of {len(paths):,} scenes failed")
+    if others := listing.passed_over():
+        say(f"passed over {others}")
     if failed:
-        if len(paths) > 1:
-            say(f"{failed:,} of {len(paths):,} scenes failed")
         raise SystemExit(1)
 
 

@@ -1,7 +1,10 @@
-"""From a file, an array or an image to 8-bit RGB windows with a place on Earth."""
+"""From a file, a product, an array or an image to georeferenced 8-bit RGB windows."""
 
-from odet_edge.scenes.scene import Patch, Scene, SceneInfo, open_scene
-from odet_edge.scenes.sources import SceneSource, find_scenes, scene_files
+from odet_edge.scenes.folders import find_scenes
+from odet_edge.scenes.info import SceneInfo
+from odet_edge.scenes.rendering import Patch
+from odet_edge.scenes.scene import Scene, open_scene
+from odet_edge.scenes.sources import SceneSource, scene_files
 from odet_edge.scenes.window import Window
 
 __all__ = [

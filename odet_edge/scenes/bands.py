@@ -1,4 +1,4 @@
-"""Which bands to show the network, and which of their pixels hold data."""
+"""Which bands to show the network, and which of their pixels a mask or NaN rules out."""
 
 import logging
 from collections.abc import Sequence
@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from odet_edge.errors import OptionError
+from odet_edge.scenes.metadata import COLOURS, POLARISATIONS
 from odet_edge.scenes.raster import Raster
 from odet_edge.scenes.sampling import Masked, in_any_band, sample_patches
 from odet_edge.scenes.window import Window
 
 log = logging.getLogger(__name__)
 
-POLARISATIONS = ("hh", "vv", "hv", "vh")  # co-polarised first: the usual view of the sea
+_TRUE_COLOUR = ("b4", "b3", "b2")  # of Sentinel-2, and of Landsat 8 and 9
+_SENTINEL_2_BAND_COUNTS = (12, 13)  # Level 2A has no cirrus band
+FLOAT_FILL = 1e30  # the extremes of a float are fill, declared or not
 
 
 @dataclass(frozen=True)
@@ -24,57 +27,72 @@ class Bands:
     alpha: int | None = None
 
     def read(self, raster: Raster, window: Window) -> Masked:
+        """The stored values: a palette's as colours, and complex ones as their magnitude."""
         wanted = self.shown if self.alpha is None else (*self.shown, self.alpha)
         stack = raster.read(wanted, window)
+        if stack.dtype.kind == "c":
+            stack = np.abs(stack)
         values = stack[..., : len(self.shown)]
         masks = [raster.read_mask(window)]
         if self.alpha is not None:
             masks.append(stack[..., -1] > 0)
-        if raster.nodata is not None:  # a dark pixel can touch the value in one band
-            masks.append(in_any_band(values != raster.nodata))
         if values.dtype.kind == "f":
-            # The extremes of float32 are fill values, whether or not the file declares them.
-            masks.append(~in_any_band(~(np.abs(values) < np.float32(1e30))))
+            masks.append(~in_any_band(~(np.abs(values) < np.float32(FLOAT_FILL))))
         if raster.palette is not None:
+            if raster.nodata is not None:
+                masks.append(values[..., 0] != raster.nodata)
             colours = raster.palette.take(values[..., 0], axis=0, mode="clip")
             values = colours[..., :3]
             masks.append(colours[..., 3] > 0)
         holed = [mask for mask in masks if mask is not None and not mask.all()]
         return values, np.logical_and.reduce(holed) if holed else None
 
-    def sample(self, raster: Raster) -> list[Masked]:
-        return sample_patches(raster, lambda window: self.read(raster, window))
-
 
 def choose_bands(raster: Raster, asked: Sequence[int] | None) -> Bands:
-    """The bands that were `asked` for, counted from 1, or else those the file calls colour."""
+    """The bands that were `asked` for, counted from 1, or else those that the file suggests."""
     roles = raster.roles
-    alpha = roles.index("alpha") if "alpha" in roles[1:] else None
-    if asked is not None:
-        if max(asked) > len(roles):
-            raise OptionError(f"{raster.name} has no band {max(asked)}: it has {len(roles)}")
-        shown = tuple(band - 1 for band in asked)
-    elif {"red", "green", "blue"} <= set(roles):
-        shown = tuple(roles.index(colour) for colour in ("red", "green", "blue"))
-    else:
-        others = [band for band in range(len(roles)) if band != alpha]
-        radar = [roles.index(name) for name in POLARISATIONS if name in roles]
-        shown = tuple(radar[:1] or others[: 3 if len(others) >= 3 else 1])
-        if len(others) > 1:
-            log.warning(
-                "%s: its %d bands are not marked red, green and blue; using %s (see --bands)",
-                raster.name,
-                len(roles),
-                ",".join(str(band + 1) for band in shown),
-            )
-    bands = Bands(shown)
-    if alpha is None or alpha in shown or not _is_transparency(raster, alpha):
-        return bands
-    return replace(bands, alpha=alpha)
+    if asked is None:
+        return Bands(_marked_bands(roles) or _likely_bands(raster))
+    if max(asked) > len(roles):
+        raise OptionError(f"{raster.name} has no band {max(asked)}: it has {len(roles)}")
+    return Bands(tuple(band - 1 for band in asked))
 
 
-def _is_transparency(raster: Raster, band: int) -> bool:
+def with_alpha(raster: Raster, bands: Bands) -> Bands:
     """GDAL calls any fourth 8-bit band alpha, near-infrared too. True alpha is mostly opaque."""
-    patches = [values[values > 0] for values, _ in Bands((band,)).sample(raster)]
-    values = np.concatenate([np.zeros(0), *patches])
-    return not len(values) or bool(np.mean(values == values.max()) > 0.5)
+    if "alpha" not in raster.roles[1:] or (alpha := raster.roles.index("alpha", 1)) in bands.shown:
+        return bands
+    both = Bands((bands.shown[0], bands.shown[0], alpha))
+    patches = sample_patches(raster, lambda window: both.read(raster, window), count=32)
+    values = np.concatenate([np.zeros(0), *(patch[..., 2].ravel() for patch, _ in patches)])
+    values = values[values > 0]
+    is_transparency = not len(values) or np.mean(values == values.max()) > 0.5
+    return replace(bands, alpha=alpha) if is_transparency else bands
+
+
+def _marked_bands(roles: Sequence[str]) -> tuple[int, ...]:
+    for names in (*((name,) for name in POLARISATIONS), COLOURS):
+        if set(names) <= set(roles):
+            return tuple(map(roles.index, names))
+    if len(roles) in _SENTINEL_2_BAND_COUNTS and set(_TRUE_COLOUR) <= set(roles):
+        return tuple(map(roles.index, _TRUE_COLOUR))
+    return ()
+
+
+def _likely_bands(raster: Raster) -> tuple[int, ...]:
+    roles = raster.roles
+    others = [band for band, role in enumerate(roles) if role != "alpha" or band == 0]
+    if set(_TRUE_COLOUR) <= set(roles):
+        shown = tuple(map(roles.index, _TRUE_COLOUR))
+    elif len(roles) in _SENTINEL_2_BAND_COUNTS:
+        shown = (3, 2, 1)
+    else:
+        shown = tuple(others[: 3 if len(others) >= 3 else 1])
+    if len(others) > 1:
+        log.warning(
+            "%s: its %d bands are not marked red, green and blue; using %s (see --bands)",
+            raster.name,
+            len(roles),
+            ",".join(str(band + 1) for band in shown),
+        )
+    return shown

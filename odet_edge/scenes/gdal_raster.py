@@ -1,5 +1,7 @@
 """Files that GDAL reads window by window."""
 
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import product
@@ -12,43 +14,78 @@ from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
 from odet_edge.errors import SceneError, one_line
-from odet_edge.scenes.gdal_offline import GDAL_ERRORS, offline_environment, open_local
+from odet_edge.scenes.gdal_cache import cache_of
+from odet_edge.scenes.gdal_offline import GDAL_ERRORS, offline, open_local, open_zipped
 from odet_edge.scenes.georeference import Georeference
+from odet_edge.scenes.metadata import (
+    COLOURS,
+    POLARISATIONS,
+    BandMetadata,
+    stated_time,
+    stated_units,
+    tagged_sensor,
+    words_in,
+)
 from odet_edge.scenes.raster import Raster
 from odet_edge.scenes.window import Window
 
 # GDAL's own default is a twentieth of the machine's memory, which a large scene would fill.
 _CACHE_BYTES = 112 << 20
-_STRIP_ROWS_CACHED = 1344
+_STRIP_ROWS_CACHED = 1472  # a row of windows, with the margins that a local stretch reads
 _LARGEST_BLOCK_BYTES = 2 << 30
-_COLOURS = ("red", "green", "blue", "alpha")
-_DESCRIBED_ROLES = (*_COLOURS, "nir", "vv", "vh", "hh", "hv")
+_DESCRIBED_ROLES = re.compile(
+    "|".join([*COLOURS, *POLARISATIONS, "alpha", "nir", "pan", r"b\d+a?"])
+)
+# The band of a file that has only one, as products name it. "hh" is also a city's code.
+_ROLE_IN_NAME = re.compile(r"(?<![A-Za-z0-9])((?i:vv|vh|hv|pan)|HH|B[01]\d|B8A)(?![A-Za-z0-9])")
 
 
 class GdalRaster(Raster):
-    """An open file. It stays open, and GDAL stays offline, until `resources` is closed."""
+    """A file, or a member of a zip. It stays open until `resources` is closed."""
 
-    def __init__(self, path: Path, resources: ExitStack, overview_level: int | None = None) -> None:
+    @offline
+    def __init__(
+        self, path: Path | zipfile.Path, resources: ExitStack, overview_level: int | None = None
+    ) -> None:
         self.name, self._path, self._resources = str(path), path, resources
-        resources.enter_context(offline_environment())
         level = {} if overview_level is None else {"overview_level": overview_level}
-        self._dataset = dataset = resources.enter_context(open_local(path, None, **level))
+        if isinstance(path, zipfile.Path):
+            dataset = open_zipped(Path(str(path.root.filename)), path.at, resources, **level)
+        else:
+            dataset = open_local(path, resources, None, **level)
         if not dataset.count:
             raise SceneError(f"{path} has no bands of its own: extract one of its subdatasets")
+        self._dataset = dataset
+        self._can_be_sparse = dataset.driver == "GTiff"
+        self._overviews: dict[int, Raster] = {}
         self.width, self.height = dataset.width, dataset.height
         self.dtype = np.result_type(*(t.replace("complex_int16", "F") for t in dataset.dtypes))
         with self._reading():
-            self.roles = tuple(map(_role, dataset.colorinterp, dataset.descriptions))
-            self.nodata = dataset.nodata
-            self.metadata = " ".join(f"{key}={value}" for key, value in dataset.tags().items())
+            self._read_metadata(dataset)
             self.georeference = _georeference(dataset, path) if overview_level is None else None
-            self._has_mask = list(dataset.mask_flag_enums[0]) == [MaskFlags.per_dataset]
-            # GDAL gives a TIFF whose 0 is white an inverted palette, but does not call it one.
-            if self.roles[0] == "palette" or dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE"):
-                colours = dataset.colormap(1)
-                self.palette = np.array([colours[i] for i in range(len(colours))], np.uint8)
-        resources.enter_context(offline_environment(GDAL_CACHEMAX=self._cache_bytes()))
+        self.cache_bytes = self._strip_bytes()
+        resources.enter_context(cache_of(max(_CACHE_BYTES, self.cache_bytes)))
 
+    def _read_metadata(self, dataset: DatasetReader) -> None:
+        self.roles = tuple(map(_role, dataset.colorinterp, dataset.descriptions))
+        if self.roles in (("gray",), ("",)) and (named := _ROLE_IN_NAME.findall(self._path.name)):
+            self.roles = (_role(None, named[-1]),)
+        self.nodata = dataset.nodata
+        tags = dataset.tags() | dataset.tags(ns="IMAGERY") | dataset.tags(ns="ENVI")
+        described = {f"band {band}": text or "" for band, text in enumerate(dataset.descriptions)}
+        self.sensor = tagged_sensor(tags | dataset.tags(1) | described, self.roles)
+        self.acquired = stated_time(tags, self._path.name)
+        self._bands = [_band_metadata(dataset, band, tags) for band in range(dataset.count)]
+        self._has_mask = list(dataset.mask_flag_enums[0]) == [MaskFlags.per_dataset]
+        # GDAL gives a TIFF whose 0 is white an inverted palette, but does not call it one.
+        if self.roles[0] == "palette" or dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE"):
+            colours = dataset.colormap(1)
+            self.palette = np.array([colours[i] for i in range(len(colours))], np.uint8)
+
+    def band_metadata(self, band: int) -> BandMetadata:
+        return self._bands[band]
+
+    @offline
     def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
         values = np.empty((window.height, window.width, len(bands)), self.dtype)
         with self._reading():
@@ -59,15 +96,36 @@ class GdalRaster(Raster):
         return values
 
     def read_mask(self, window: Window) -> np.ndarray | None:
-        if not self._has_mask:
-            return None
+        return self._read_mask(window) if self._has_mask else None
+
+    def is_unwritten(self, window: Window) -> bool:
+        return self._can_be_sparse and self._has_no_blocks(window)
+
+    def overview(self, scale: float) -> Raster:
+        if scale > 0.5:
+            return self
+        levels = enumerate(self._overview_factors())
+        usable = [(factor, level) for level, factor in levels if factor * scale < 1.001]
+        if not usable:
+            return self
+        _, level = max(usable)
+        if level not in self._overviews:
+            self._overviews[level] = GdalRaster(self._path, self._resources, level)
+        return self._overviews[level]
+
+    @offline
+    def _overview_factors(self) -> list[int]:
+        with self._reading():
+            return list(self._dataset.overviews(1))
+
+    @offline
+    def _read_mask(self, window: Window) -> np.ndarray:
         with self._reading():
             return np.asarray(self._dataset.read_masks(1, window=_ranges(window)) > 0)
 
-    def is_unwritten(self, window: Window) -> bool:
+    def _has_no_blocks(self, window: Window) -> bool:
+        """Not `offline`, which would double its cost: a TIFF's table of blocks names no file."""
         dataset = self._dataset
-        if dataset.driver != "GTiff":
-            return False
         height, width = dataset.block_shapes[0]
         blocks = product(
             range(window.left // width, (window.right - 1) // width + 1),
@@ -77,18 +135,12 @@ class GdalRaster(Raster):
         if any(dataset.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", b) for x, y, b in blocks):
             return False
         # A file cut short in its table of blocks looks sparse too, but cannot be read.
-        self.read([0], Window(window.right - 1, window.bottom - 1, window.right, window.bottom))
+        corner = Window(window.right - 1, window.bottom - 1, window.right, window.bottom)
+        with self._reading():
+            dataset.read(1, window=_ranges(corner))
         return True
 
-    def overview(self, scale: float) -> Raster:
-        if scale > 0.5:
-            return self
-        with self._reading():
-            factors = self._dataset.overviews(1)
-        usable = [(factor, level) for level, factor in enumerate(factors) if factor * scale < 1.001]
-        return GdalRaster(self._path, self._resources, max(usable)[1]) if usable else self
-
-    def _cache_bytes(self) -> int:
+    def _strip_bytes(self) -> int:
         """Enough to decode each strip of a striped file once, not once for every window."""
         height, width = self._dataset.block_shapes[0]
         row_bytes = width * len(self.roles) * self.dtype.itemsize
@@ -98,7 +150,7 @@ class GdalRaster(Raster):
                 f"may take {_LARGEST_BLOCK_BYTES >> 30} GB: convert it to a tiled GeoTIFF"
             )
         wanted = row_bytes * min(self.height, _STRIP_ROWS_CACHED + height)
-        return min(max(_CACHE_BYTES, wanted + wanted // 16), _LARGEST_BLOCK_BYTES)
+        return int(min(wanted + wanted // 16, _LARGEST_BLOCK_BYTES))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -111,28 +163,44 @@ class GdalRaster(Raster):
 def _role(interpretation: object, description: str | None) -> str:
     """What a band's colour interpretation says, unless its description knows better."""
     stated = getattr(interpretation, "name", "undefined")
-    words = (description or "").lower().replace("_", " ").split()
-    described = next((word for word in words if word in _DESCRIBED_ROLES), "")
-    if described and "edge" not in words and (len(words) == 1 or stated not in _COLOURS[:3]):
-        return described
+    words = words_in(description)
+    described = [word for word in words if _DESCRIBED_ROLES.fullmatch(word)]
+    if len(set(described) & set(POLARISATIONS)) > 1:
+        return "ratio"
+    # "B4" alone says less than a colour does, whether described or stated.
+    names = [word for word in described if not word[1].isdigit()]
+    if names and "edge" not in words and (len(words) == 1 or stated not in COLOURS):
+        return names[0]
+    if described and not names and stated not in COLOURS:
+        return re.sub("^b0", "b", described[0])
     return "" if stated == "undefined" else stated
+
+
+def _band_metadata(dataset: DatasetReader, band: int, tags: dict[str, str]) -> BandMetadata:
+    scale, offset = dataset.scales[band] or 1, dataset.offsets[band]
+    tags = tags | dataset.tags(band + 1)
+    if dataset.units[band]:
+        tags["units"] = dataset.units[band]
+    is_calibrated = dataset.dtypes[band].startswith("float") or scale != 1
+    return BandMetadata(
+        scale, offset, stated_units(dataset.descriptions[band], tags, is_calibrated)
+    )
 
 
 def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
     return (window.top, window.bottom), (window.left, window.right)
 
 
-def _georeference(dataset: DatasetReader, path: Path) -> Georeference | None:
+def _georeference(dataset: DatasetReader, path: Path | zipfile.Path) -> Georeference | None:
     gcps, gcp_crs = dataset.gcps
+    found = None
     if not dataset.transform.is_identity and (crs := dataset.crs or _crs_beside(path)):
         found = Georeference(crs, dataset.transform)
-    elif gcps and gcp_crs:
+    if found is None and gcp_crs:
         found = Georeference.from_gcps(gcp_crs, gcps)
-    elif dataset.rpcs:
+    if found is None and dataset.rpcs:
         found = Georeference(CRS.from_epsg(4326), dataset.rpcs)
-    else:
-        return None
-    if found.is_on_earth(dataset.width / 2, dataset.height / 2):
+    if found is None or found.is_on_earth(dataset.width / 2, dataset.height / 2):
         return found
     try:
         CRS.from_epsg(3857)
@@ -143,8 +211,10 @@ def _georeference(dataset: DatasetReader, path: Path) -> Georeference | None:
     return None
 
 
-def _crs_beside(path: Path) -> CRS | None:
+def _crs_beside(path: Path | zipfile.Path) -> CRS | None:
     """The `.prj` that goes with a world file, which GDAL does not look for."""
+    if not isinstance(path, Path):
+        return None
     prj = path.with_suffix(".prj")
     try:
         return CRS.from_wkt(prj.read_text(encoding="utf-8-sig").strip()) if prj.is_file() else None

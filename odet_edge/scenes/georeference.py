@@ -16,9 +16,26 @@ _MOST_SPLINE_POINTS = 500  # its cost is cubic in them
 class Georeference:
     crs: Any  # rasterio's CRS
     mapping: Any  # an Affine, a list of ground control points, or an RPC
+    height: float | None = None  # of the ground, in metres above the ellipsoid, for an RPC
+
+    @property
+    def rpc_height(self) -> float | None:
+        """The ground's height, if positions depend on one. An RPC's own is the scene's mean."""
+        if not hasattr(self.mapping, "height_off"):
+            return None
+        return float(self.mapping.height_off if self.height is None else self.height)
+
+    @property
+    def key(self) -> tuple[float, ...]:
+        """Equal for files whose pixels lie in the same places."""
+        return tuple(self.to_map(np.array([[0.0, 0], [100, 100]])).ravel().tolist())
 
     @classmethod
-    def from_gcps(cls, crs: Any, gcps: list[Any]) -> Self:
+    def from_gcps(cls, crs: Any, gcps: list[Any]) -> Self | None:
+        """None unless the points span an area, which takes three that are not in a line."""
+        pixels = np.array([(point.col, point.row) for point in gcps])
+        if len(pixels) < 3 or np.linalg.matrix_rank(pixels - pixels[0]) < 2:
+            return None
         if crs.is_geographic:  # a fit across the antimeridian needs continuous longitudes
             for point in gcps:
                 point.x = float(wrap_longitude(point.x, around=gcps[0].x))
@@ -33,9 +50,8 @@ class Georeference:
         if not len(x):
             return points
         if isinstance(self.mapping, RPC):
-            # With no terrain model, the scene's mean height is the best guess.
             with RPCTransformer(self.mapping, RPC_PIXEL_ERROR_THRESHOLD="0.001") as rpc:
-                mapped = rpc.xy(y, x, zs=np.full(len(x), self.mapping.height_off), offset="ul")
+                mapped = rpc.xy(y, x, zs=np.full(len(x), self.rpc_height), offset="ul")
         elif isinstance(self.mapping, list):
             # A spline passes through every point; GDAL's polynomial can miss by many pixels.
             with GCPTransformer(

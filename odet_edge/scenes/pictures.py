@@ -1,5 +1,6 @@
 """PNG, JPEG and PIL images, which are decoded whole."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from odet_edge.errors import SceneError, one_line
+from odet_edge.scenes.metadata import stated_time
 from odet_edge.scenes.raster import ArrayRaster
 
 MOST_PIXELS = 500_000_000
@@ -45,14 +47,18 @@ def read_picture(
 def picture_raster(image: Image.Image, name: str, *, upright: bool = True) -> ArrayRaster:
     try:
         image.load()
-        if upright and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        exif = image.getexif()
+        taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal, "")
+        if upright and exif.get(ExifTags.Base.Orientation, 1) != 1:
             image = ImageOps.exif_transpose(image)
         if image.mode not in _PLAIN_MODES or "transparency" in image.info:
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         values = np.asarray(image)
     except _DAMAGE as error:
         raise _damaged(name, error) from None
-    return ArrayRaster(values, name, bands_last=True)
+    raster = ArrayRaster(values, name, bands_last=True)
+    raster.acquired = stated_time({"EXIF_DateTimeOriginal": str(taken)}, os.path.basename(name))
+    return raster
 
 
 def _damaged(name: str, error: Exception) -> SceneError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from odet_edge.errors import SceneError
 from odet_edge.scenes.georeference import Georeference
+from odet_edge.scenes.metadata import BandMetadata
 from odet_edge.scenes.window import Window
 
 _MOST_BANDS = 16  # of an array: a longer axis is taken for rows or columns
@@ -20,8 +21,13 @@ class Raster(ABC):
     roles: tuple[str, ...]  # each band's meaning, such as "red", "alpha" or "vv"; "" if unknown
     nodata: float | None = None
     palette: np.ndarray | None = None  # RGBA rows
-    metadata: str = ""
+    sensor: str | None = None  # "optical" or "sar", if the metadata says
+    acquired: str | None = None  # ISO 8601
     georeference: Georeference | None = None
+    cache_bytes: int = 0  # of GDAL's cache, that reading a row of windows needs
+
+    def band_metadata(self, band: int) -> BandMetadata:
+        return BandMetadata()
 
     @abstractmethod
     def read(self, bands: Sequence[int], window: Window) -> np.ndarray:

@@ -6,11 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import replace
 from math import ceil, floor
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image
@@ -19,64 +18,17 @@ from odet_edge.errors import SceneError
 from odet_edge.options import Options
 from odet_edge.scenes.bands import choose_bands
 from odet_edge.scenes.georeference import Georeference
+from odet_edge.scenes.info import SceneInfo
 from odet_edge.scenes.raster import Raster
-from odet_edge.scenes.sources import SceneSource, open_raster, scene_files
-from odet_edge.scenes.stretch import Stretch, fit_stretch, has_colour, sensor_kind
+from odet_edge.scenes.rendering import Patch, Rendering
+from odet_edge.scenes.sources import SceneSource, open_raster
+from odet_edge.scenes.survey import Survey
 from odet_edge.scenes.window import Window
 
 log = logging.getLogger(__name__)
 
 LONGEST_SIDE = 2_000_000
 _STORED_PIXELS_PER_READ = 4 << 20
-_COLOUR_PROBES = ((0.5, 0.5), (0.2, 0.2), (0.8, 0.2), (0.2, 0.8), (0.8, 0.8))
-
-
-class Patch(NamedTuple):
-    pixels: np.ndarray  # [H, W, 3] uint8, black where there is no data
-    valid: np.ndarray | None  # None if every pixel is
-
-
-@dataclass(frozen=True, eq=False)
-class SceneInfo:
-    """What results keep of their scene: enough to place them, and to show it again."""
-
-    source: SceneSource | None = field(repr=False)  # None if the pixels are no longer at hand
-    name: str
-    width: int
-    height: int
-    georeference: Georeference | None = None
-    bands: tuple[int, ...] = ()  # counted from 1
-    stretch: Stretch | None = None
-    scale: tuple[float, float] = (1, 1)
-    pixel_size: tuple[float, float] | None = None  # metres across and down a native pixel
-    acquired: str | None = None  # ISO 8601
-
-    @property
-    def path(self) -> Path | None:
-        return self.source if isinstance(self.source, Path) else None
-
-    @cached_property
-    def files(self) -> tuple[Path, ...]:
-        """Every file that the scene is read from. An array has none."""
-        return scene_files(self.path) if self.path else ()
-
-    def describe(self) -> dict[str, Any]:
-        """How the scene was read, as JSON values for the record."""
-        return {
-            "bands": self.bands,
-            "stretch": asdict(self.stretch) if self.stretch else None,
-            "scale": self.scale,
-            "pixel_size": self.pixel_size,
-            "acquired": self.acquired,
-        }
-
-    @contextmanager
-    def reopen(self) -> Iterator["Scene"]:
-        if self.source is None:
-            raise SceneError(f"the pixels of {self.name} are no longer at hand")
-        options = Options(bands=self.bands or None)
-        with open_scene(self.source, options, stretch=self.stretch) as scene:
-            yield scene
 
 
 def scene_id(path: Path) -> str:
@@ -89,75 +41,69 @@ def open_scene(
     source: SceneSource,
     options: Options | None = None,
     sensors: Iterable[str] = (),
-    stretch: Stretch | None = None,
+    rendering: Rendering | None = None,
 ) -> Iterator["Scene"]:
-    """Open a scene at its native resolution. Use it in the thread that opened it.
+    """Open a scene at its native resolution. It is sampled only when its pixels are first needed.
 
     `sensors` are those that the model was trained on: the keys of its spec's `gsd_ranges`.
     """
     with ExitStack() as resources:
-        raster = open_raster(source, resources)
-        yield Scene(source, raster, options or Options(), tuple(sensors), stretch)
+        scene = Scene(source, open_raster(source, resources), options or Options(), rendering)
+        scene.expect_sensors(sensors)
+        yield scene
 
 
 class Scene:
+    """One thread may use it at a time."""
+
     def __init__(
-        self,
-        source: SceneSource,
-        raster: Raster,
-        options: Options,
-        sensors: tuple[str, ...],
-        stretch: Stretch | None,
+        self, source: SceneSource, raster: Raster, options: Options, rendering: Rendering | None
     ) -> None:
-        if raster.dtype.kind == "c":
-            raise SceneError(f"{raster.name} has complex pixels: convert them to amplitude first")
         if max(raster.width, raster.height) > LONGEST_SIDE:
             raise SceneError(f"{raster.name} is over {LONGEST_SIDE:,} pixels on a side: split it")
         self.name, self.width, self.height = raster.name, raster.width, raster.height
-        self.georeference = raster.georeference
+        self.georeference = _georeference(raster, options)
         self._source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
         self._native = self._stored = raster
-        self._bands = choose_bands(raster, options.bands)
-        self._stated_kind = options.stretch
-        self._sensors = sensors
-        self._pixel_size = (options.pixel_size,) * 2 if options.pixel_size else None
+        pixel_size = (options.pixel_size, options.pixel_size) if options.pixel_size else None
         if self.georeference:
-            self._pixel_size = self.georeference.pixel_size(self.width / 2, self.height / 2)
-        self._stretch = stretch or self._choose_stretch(options)
+            pixel_size = self.georeference.pixel_size(self.width / 2, self.height / 2)
+        bands = choose_bands(raster, options.bands)
+        self._survey = Survey(raster, bands, options, pixel_size, rendering=rendering)
 
     @property
     def info(self) -> SceneInfo:
-        native = self._native
+        """What is known so far: the stretch is not, until a pixel has been read."""
+        native, rendering = self._native, self._survey.rendering
         return SceneInfo(
             self._source,
             os.fsencode(Path(self.name).name).decode(errors="replace"),
             native.width,
             native.height,
             self.georeference,
-            tuple(band + 1 for band in self._bands.shown),
-            self._stretch,
-            (self.width / native.width, self.height / native.height),
-            self._pixel_size,
+            bands=tuple(band + 1 for band in (rendering or self._survey).bands.shown),
+            stretch=rendering.stretch if rendering else None,
+            scale=(self.width / native.width, self.height / native.height),
+            pixel_size=self.pixel_size(),
+            acquired=native.acquired,
+            rendering=rendering,
         )
+
+    def expect_sensors(self, sensors: Iterable[str]) -> None:
+        """Name the sensors that the model was trained on, before any pixel is read."""
+        self._survey.model_sensors = tuple(sensors)
 
     def pixel_size(self) -> tuple[float, float] | None:
         """The metres across and down a native pixel, from the georeference or the options."""
-        return self._pixel_size
+        return self._survey.pixel_size
 
     def sensor_kind(self) -> str:
-        """Either "optical" or "sar"."""
-        if self._stated_kind != "auto":
-            return self._stated_kind
-        if len(self._sensors) == 1:
-            return self._sensors[0]
-        raster = self._native
-        # Colour anywhere settles it, and saves sampling the whole scene.
-        for across, down in _COLOUR_PROBES:
-            x, y = int(across * raster.width), int(down * raster.height)
-            window = Window(x, y, x + 64, y + 64).within(raster.width, raster.height)
-            if has_colour(probe := [self._bands.read(raster, window)]):
-                return sensor_kind(raster, probe)
-        return sensor_kind(raster, self._bands.sample(raster))
+        """Either "optical" or "sar". The scene is sampled only if nothing states which."""
+        return self._survey.sensor()
+
+    def why_blank(self) -> str | None:
+        """Why there is nothing to see in the pixels that were read, if that is so."""
+        return self._survey.why_blank()
 
     def scaled(self, scale_x: float, scale_y: float) -> Self:
         """The same scene at these multiples of its native resolution."""
@@ -225,20 +171,19 @@ class Scene:
         return area, (left - area.left, top - area.top, right - area.left, bottom - area.top)
 
     def _read_stored(self, window: Window) -> Patch:
-        values, valid = self._bands.read(self._stored, window)
-        pixels = values if self._stretch is None else self._stretch.apply(values)
-        if valid is not None:
-            pixels = pixels * valid[..., None]
-        if pixels.shape[2] == 1:
-            pixels = np.concatenate([pixels] * 3, axis=2)
-        return Patch(pixels, valid)
+        rendering = self._survey.rendering_for(self._stored, window)
+        if rendering is not None:
+            return rendering.read(self._stored, window)
+        shape = window.height, window.width
+        return Patch(np.zeros((*shape, 3), np.uint8), np.zeros(shape, bool))
 
-    def _choose_stretch(self, options: Options) -> Stretch | None:
-        raster = self._native
-        if options.range is not None:
-            return Stretch(options.range[0], options.range[1], "stated")
-        if raster.palette is not None or (raster.dtype == np.uint8 and options.stretch == "auto"):
-            return None
-        stretch = fit_stretch(raster, self._bands.sample(raster), options.stretch)
-        log.info("%s: %s pixels stretched from %s", raster.name, raster.dtype, stretch)
-        return stretch
+
+def _georeference(raster: Raster, options: Options) -> Georeference | None:
+    georeference = raster.georeference
+    if georeference is None:
+        return None
+    if options.pixel_size:
+        log.warning("%s is georeferenced, so --pixel-size does not apply to it", raster.name)
+    if georeference.rpc_height is None:
+        return georeference
+    return replace(georeference, height=options.height)

@@ -40,7 +40,7 @@ def sidecars(image: Path) -> list[Path]:
 def world_files(image: Path) -> list[Path]:
     suffix = image.suffix.lower()
     endings = [".wld", f"{suffix}w", f"{suffix[:2]}{suffix[-1:]}w"] if suffix else [".wld"]
-    return _existing(_stem(image), tuple(endings))
+    return _existing(_stem(image), tuple(dict.fromkeys(endings)))
 
 
 def vrt_sources(path: Path) -> list[Path]:

@@ -1,8 +1,8 @@
-"""Telling what kind of thing a scene is, and finding scenes in folders."""
+"""Telling what kind of thing a scene is, and which files it is read from."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from PIL import Image
 from odet_edge.errors import MissingFileError, SceneError
 from odet_edge.files import StrPath
 from odet_edge.scenes.pictures import picture_raster, picture_reader, read_picture
+from odet_edge.scenes.products import ZIP_MAGIC, open_product
 from odet_edge.scenes.raster import ArrayRaster, Raster
-from odet_edge.scenes.sidecars import files_read_with
+from odet_edge.scenes.sidecars import files_read_with, world_files
 
 SceneSource = StrPath | np.ndarray | Image.Image
 
@@ -30,12 +31,16 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
         kind = type(source).__name__
         raise SceneError(f"a scene is a path, a NumPy array or a PIL image, not a {kind}")
     path = Path(source)
+    if product := open_product(path, resources):
+        _require_gdal(path)
+        from odet_edge.scenes.product_raster import ProductRaster
+
+        return ProductRaster(product, str(path), resources)
     reader = picture_reader(_header(path))
     if reader and not _has_geo_sidecar(path):
         return read_picture(path, reader, upright=True)
 
-    if find_spec("rasterio") is None:
-        raise SceneError(f"{path} needs GDAL, which this build leaves out")
+    _require_gdal(path)
     from odet_edge.scenes.gdal_raster import GdalRaster  # slow to import, and pictures need none
 
     raster = GdalRaster(path, resources)
@@ -44,6 +49,7 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
     # A world file places the pixels as they are stored, whatever EXIF says.
     picture = read_picture(path, reader, upright=raster.georeference is None)
     picture.georeference, picture.nodata = raster.georeference, raster.nodata
+    picture.sensor, picture.acquired = raster.sensor, picture.acquired or raster.acquired
     return picture
 
 
@@ -53,19 +59,13 @@ def scene_files(path: StrPath) -> tuple[Path, ...]:
     `path` is anything that `find_scenes` gives, which need not be a file. Missing files are left
     out, and nothing is raised for a bad scene.
     """
-    return tuple(files_read_with(Path(path).absolute()))
-
-
-def find_scenes(paths: Iterable[StrPath]) -> list[Path]:
-    """The paths, once each, with every folder replaced by the images at any depth in it."""
-    scenes: dict[str, Path] = {}
-    for path in map(Path, paths):
-        found = sorted(_images_under(path)) if os.path.isdir(path) else [path]
-        if not found:
-            raise MissingFileError(f"{path} holds no images")
-        for scene in found:
-            scenes.setdefault(os.path.realpath(scene), scene)
-    return list(scenes.values())
+    path = Path(path).absolute()
+    files = [path]
+    if not os.path.isfile(path):
+        with suppress(SceneError), ExitStack() as resources:
+            product = open_product(path, resources)
+            files = product.files if product else []
+    return tuple(dict.fromkeys(other for file in files for other in files_read_with(file)))
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
@@ -81,11 +81,14 @@ def visible_files(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if not path.stem.endswith(RESULT_MARK))
 
 
-def _images_under(folder: Path) -> Iterator[Path]:
-    return (path for path in visible_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
+def _require_gdal(path: Path) -> None:
+    if find_spec("rasterio") is None:
+        raise SceneError(f"{path} needs GDAL, which this build leaves out")
 
 
 def _header(path: Path) -> bytes:
+    if os.path.isdir(path):
+        raise MissingFileError(f"{path} is a folder, and not one product: name a scene in it")
     if not os.path.isfile(path):
         cause = "is not a file" if os.path.exists(path) else "does not exist"
         hint = ", and scenes are never downloaded" if ":/" in str(path)[2:] else ""
@@ -97,10 +100,12 @@ def _header(path: Path) -> bytes:
         raise SceneError(f"cannot read {path}: {error.strerror}") from None
     if not header:
         raise SceneError(f"{path} is empty")
+    if header.startswith(ZIP_MAGIC):
+        raise SceneError(f"{path} is a zip, and not of one product: unzip it")
     return header
 
 
 def _has_geo_sidecar(path: Path) -> bool:
-    endings = [".wld", ".jgw", ".pgw", f"{path.suffix}w", f"{path.suffix}.aux.xml"]
-    stem = path.with_suffix("")
-    return any(os.path.exists(f"{stem}{case}") for end in endings for case in (end, end.upper()))
+    return bool(world_files(path)) or any(
+        os.path.exists(f"{path}{ending}") for ending in (".aux.xml", ".AUX.XML")
+    )

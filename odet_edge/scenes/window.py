@@ -30,6 +30,12 @@ class Window(NamedTuple):
             for left in range(self.left, self.right, side)
         ]
 
+    def grown(self, margin: int, grid: int = 1) -> "Window":
+        """Larger by at least `margin` on every side, with its edges on multiples of `grid`."""
+        left, top = ((side - margin) // grid * grid for side in (self.left, self.top))
+        right, bottom = (-(-(side + margin) // grid) * grid for side in (self.right, self.bottom))
+        return Window(left, top, right, bottom)
+
     def relative_to(self, outer: "Window") -> "Window":
         x, y = outer.left, outer.top
         return Window(self.left - x, self.top - y, self.right - x, self.bottom - y)

@@ -115,7 +115,6 @@ def test_truncated_scenes(harbour, name, share):
         (["empty.tif"], "is empty"),
         (["text.tif"], "not an image"),
         (["folder"], "holds no images"),
-        (["complex.tif"], "complex"),
         (["huge.png"], "convert it to a tiled GeoTIFF"),
         (["a.png", "-o", "a.geojson"], "no place on Earth"),
         (["a.png", "--gsd", 1], "--scale"),
@@ -154,7 +153,6 @@ def test_bad_input_gets_one_line_and_no_output(arguments, cause):
     Path("nan.json").write_text('{"type": "Polygon", "coordinates": [[[NaN, 1], [2, 2], [3, 1]]]}')
     Path("text.tif").write_text("hello")
     Path("cut.onnx").write_bytes(locate(None, "cpu").read_bytes()[:500_000])
-    write_raster("complex.tif", np.ones((8, 8), "c8"), dtype="complex_int16")
     if "huge.png" in arguments:
         Image.new("1", (30_000, 20_000)).save("huge.png", compress_level=1)
     before = listing()

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import rasterio
 
 from tests.support import BIN, HARBOUR, local_server, run, write_raster
 
@@ -86,11 +85,23 @@ def test_a_url_is_not_a_scene(detector):
     assert requests == []
 
 
-def test_the_host_programs_gdal_is_left_as_it_was(detector):
-    keys = "GDAL_CACHEMAX", "GDAL_HTTP_PROXY"
-    before = [rasterio.env.get_gdal_config(key) for key in keys]
-    detector.detect(HARBOUR)
-    assert [rasterio.env.get_gdal_config(key) for key in keys] == before
+def test_the_host_programs_gdal_is_left_as_it_was():
+    """In a new process, where no earlier call can have changed anything."""
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+from rasterio.env import get_gdal_config, set_gdal_config
+from odet_edge import Detector
+
+def proxy_of_another_thread(done, total):
+    print(ThreadPoolExecutor().submit(get_gdal_config, "GDAL_HTTP_PROXY").result())
+
+set_gdal_config("GDAL_CACHEMAX", 777_000_000)
+detector = Detector()
+detector.detect({str(HARBOUR)!r}, progress=proxy_of_another_thread)
+list(detector.detect_many([{str(HARBOUR)!r}] * 4))
+print(get_gdal_config("GDAL_HTTP_PROXY"), get_gdal_config("GDAL_CACHEMAX"))
+"""
+    assert run(sys.executable, "-c", script).stdout.split() == ["None", "None", "777000000"]
 
 
 def test_no_telemetry_is_stored_and_no_heavy_package_imported(tmp_path):

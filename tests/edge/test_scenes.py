@@ -2,13 +2,18 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
 from PIL import ExifTags, Image
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 from odet_edge import OdetError
+from odet_edge.scenes import Window, open_scene
+from odet_edge.scenes.gdal_raster import GdalRaster
 from tests.support import HARBOUR, UTM, assert_same, f1, invoke, write_raster
 
 RGB = ["red", "green", "blue"]
@@ -275,7 +280,6 @@ def test_unmarked_bands_are_named_and_can_be_chosen(detector, marina, plain):
 @pytest.mark.parametrize(
     ("scene", "cause"),
     [
-        (np.zeros((9, 9), "c8"), "complex"),
         (np.zeros((2, 9, 9, 3), "u1"), "not an image"),
         (np.zeros((0, 9), "u1"), "not an image"),
         ([[1, 2]], "not a list"),
@@ -302,3 +306,78 @@ def test_a_detector_is_thread_safe_and_picklable(detector):
             assert_same(found, expected)
     copy = pickle.loads(pickle.dumps(detector))
     assert_same(pickle.loads(pickle.dumps(copy.detect(HARBOUR, tile=256))), expected)
+
+
+def test_a_stated_pixel_size_applies_only_with_no_georeference(detector, harbour):
+    assert detector.detect(harbour, pixel_size=2).scene.pixel_size == (2, 2)
+    placed = detector.detect(write_raster("a.tif", harbour), pixel_size=2)
+    assert placed.scene.pixel_size == pytest.approx((0.5, 0.5), rel=1e-3)
+
+
+def test_the_height_of_the_ground_moves_a_scene_with_rpcs(detector, harbour):
+    def terms(**nonzero):
+        return [nonzero.get(f"t{index}", 0) for index in range(20)]
+
+    # Seen from the west: a point 400 m higher appears 0.002 degrees further east.
+    rpcs = RPC(
+        height_off=100, height_scale=400, lat_off=0, lat_scale=0.01, long_off=30, long_scale=0.01,
+        line_off=256, line_scale=256, samp_off=448, samp_scale=256,
+        line_num_coeff=terms(t2=-1), line_den_coeff=terms(t0=1),
+        samp_num_coeff=terms(t1=1, t3=0.2), samp_den_coeff=terms(t0=1),
+    )  # fmt: skip
+    path = write_raster("a.tif", harbour, crs=None, transform=None, rpcs=rpcs)
+    centre = np.array([[448.5, 256.5]])
+    for height, longitude in [(None, 30), (500, 29.998)]:
+        place = detector.detect(path, height=height).scene.georeference
+        assert place.to_lonlat(centre)[0, 0] == pytest.approx(longitude, abs=1e-6)
+    assert "at 100 m (see --height)" in invoke("detect", path, "-o", "-").stderr
+    assert "--height" not in invoke("detect", path, "-o", "-", "--height", 0).stderr
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_control_points_in_a_line_are_no_georeference(harbour, count):
+    gcps = [GroundControlPoint(90 * n, 90 * n, 3 + n / 99, 50 - n / 99) for n in range(count)]
+    with open_scene(
+        write_raster("a.tif", harbour, crs="EPSG:4326", transform=None, gcps=gcps)
+    ) as scene:
+        assert scene.georeference is None
+
+
+@pytest.mark.parametrize(
+    ("tags", "acquired"),
+    [
+        ({}, None),
+        ({"TIFFTAG_DATETIME": "2024:05:06 07:08:09"}, "2024-05-06T07:08:09"),
+        (
+            {"TIFFTAG_DATETIME": "2025:01:01 00:00:00", "ACQUISITION_DATE": "2024-05-06"},
+            "2024-05-06",
+        ),
+        ({"ACQUISITION_START_TIME": "2024-05-06T07:08:09.25Z"}, "2024-05-06T07:08:09Z"),
+        ({"NITF_IDATIM": "20240506070809"}, "2024-05-06T07:08:09Z"),
+        ({"ACQUISITION_DATE": "last spring"}, None),
+    ],
+)
+def test_the_time_of_acquisition(harbour, tags, acquired):
+    with rasterio.open(write_raster("a.tif", harbour), "r+") as file:
+        file.update_tags(**tags)
+    with open_scene("a.tif") as scene:
+        assert scene.info.acquired == acquired
+
+
+def test_a_giant_vrt_is_sampled_late_and_only_in_part(harbour, monkeypatch):
+    write_raster("a.tif", harbour.astype("u2") * 9)
+    place = 'xSize="896" ySize="512"'
+    Path("a.vrt").write_text(
+        '<VRTDataset rasterXSize="100000" rasterYSize="100000"><VRTRasterBand dataType="UInt16">'
+        '<SimpleSource><SourceFilename relativeToVRT="1">a.tif</SourceFilename>'
+        f'<SrcRect xOff="0" yOff="0" {place}/><DstRect xOff="70000" yOff="9000" {place}/>'
+        "</SimpleSource></VRTRasterBand></VRTDataset>"
+    )
+    windows, read = [], GdalRaster.read
+    monkeypatch.setattr(GdalRaster, "read", lambda *given: windows.append(given[2]) or read(*given))
+    with open_scene("a.vrt") as scene:
+        assert (scene.scaled(0.5, 0.5).info.scale, windows) == ((0.5, 0.5), [])
+        assert not scene.read(Window(0, 0, 512, 512)).pixels.any()
+        pixels = scene.read(Window(70_000, 9000, 70_896, 9512)).pixels
+    assert abs(pixels[..., 0].astype(int) - harbour).max() <= 1
+    assert sum(window.width * window.height for window in windows) < 60_000_000
