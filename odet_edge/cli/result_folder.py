@@ -51,7 +51,7 @@ class Stems:
         self._last: Counter[str] = Counter()
 
     def new(self, scene: Path) -> str:
-        base = scene.stem or scene.resolve().stem
+        base = _base_name(scene)
         while True:
             self._last[base.casefold()] += 1
             number = self._last[base.casefold()]
@@ -137,7 +137,7 @@ class ResultFolder:
 
     def _read_results(self, scenes: Sequence[Path]) -> list[_Result]:
         """The results whose names these scenes could have, in the order that they were given."""
-        bases = {scene.stem.casefold() for scene in scenes}
+        bases = {_base_name(scene).casefold() for scene in scenes}
         names = os.listdir(self._folder) if self._folder.is_dir() else []
         results = []
         for name in sorted(names, key=lambda name: (len(Path(name).stem), name)):
@@ -188,6 +188,10 @@ def _match_moved(scenes: Sequence[Path], strays: Sequence[_Result]) -> dict[Path
                 "taking %s for the result of %s, by its name and size", matched[scene].path, scene
             )
     return matched
+
+
+def _base_name(scene: Path) -> str:
+    return Path(os.path.abspath(scene)).stem  # a product's folder may be given as "."
 
 
 def _size(path: Path) -> tuple[int, int] | None:

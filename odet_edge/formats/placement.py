@@ -106,4 +106,4 @@ def footprint(scene: SceneInfo, inset: float = 0) -> shapely.Geometry | None:
         ring = scene.georeference.to_lonlat(shapely.get_coordinates(outline)[:-1])
     except SceneError:  # a corner is off the Earth
         return None
-    return shapely.polygons(ring) if np.ptp(ring[:, 0]) < 180 else lonlat_polygon(ring)
+    return lonlat_polygon(ring)

@@ -80,7 +80,7 @@ def _column_names(results: Sequence[Detections]) -> list[str]:
     if any(is_mapped):
         names += ["azimuth_deg", *columns.CENTRE]
     if not all(is_mapped):
-        names += columns.PIXEL_BOX[:4]
+        names += columns.PIXEL_BOX
     return names + columns.optional_names(results)
 
 

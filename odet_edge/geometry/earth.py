@@ -60,12 +60,25 @@ def local_metres(lonlat: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.stack([east, lonlat[..., 1] - origin[1]], axis=-1) * metres_per_degree(origin[1])
 
 
-def metres_per_degree(latitude: float) -> np.ndarray:
-    """Of longitude, and of latitude."""
+def metres_per_degree(latitude: Any) -> np.ndarray:
+    """`[..., 2]`: of longitude, and of latitude."""
     flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(np.radians(latitude)) ** 2
     east = np.cos(np.radians(latitude)) / flattening**0.5
     north = (1 - _ECCENTRICITY_SQUARED) / flattening**1.5
-    return np.radians(_RADIUS * np.array([east, north]))
+    return np.radians(_RADIUS * np.stack([east, north], axis=-1))
+
+
+def quads_around(
+    centres: np.ndarray, length: np.ndarray, width: np.ndarray, azimuth: np.ndarray
+) -> np.ndarray:
+    """The inverse of `measure_quads`: `[N, 4, 2]` outlines around `[N, 2]` centres."""
+    along = np.outer(length, [-1, 1, 1, -1]) / 2
+    across = np.outer(width, [-1, -1, 1, 1]) / 2
+    corners = (along + 1j * across) * np.exp(1j * np.radians(azimuth))[:, None]
+    metres = np.stack([corners.imag, corners.real], axis=-1)
+    quads = centres[:, None] + metres / metres_per_degree(centres[:, 1:])
+    quads[..., 0] = wrap_longitude(quads[..., 0])
+    return np.asarray(quads)
 
 
 def crosses_antimeridian(lonlat: np.ndarray) -> np.ndarray:
@@ -76,6 +89,8 @@ def crosses_antimeridian(lonlat: np.ndarray) -> np.ndarray:
 
 def lonlat_polygon(ring: np.ndarray) -> shapely.Geometry:
     """One outline as a counter-clockwise polygon, cut in two where it crosses the antimeridian."""
+    if np.ptp(ring[:, 0]) < 180 and (whole := shapely.polygons(ring)).is_valid:
+        return shapely.orient_polygons(whole)
     lon, lat = np.vstack([ring, ring[:1]]).T
     outline = np.column_stack([np.unwrap(lon, period=360), lat])
     if abs(outline[-1, 0] - outline[0, 0]) > 180:  # it circles a pole: close it there

@@ -17,15 +17,21 @@ import shapely
 
 from odet_edge.detections import Detections
 from odet_edge.formats import columns
-from odet_edge.formats.placement import footprint, is_affine, lonlat_to_pixels, map_to_pixels
+from odet_edge.formats.placement import (
+    footprint,
+    is_affine,
+    lonlat_to_crs,
+    lonlat_to_pixels,
+    map_to_pixels,
+)
 from odet_edge.formats.record import RUN_KEYS
 from odet_edge.geometry import quad_to_box, transform_boxes
-from odet_edge.geometry.earth import local_metres, metres_per_degree, wrap_longitude
+from odet_edge.geometry.earth import local_metres, metres_per_degree, quads_around, wrap_longitude
 from odet_edge.loading.scene_search import SceneSearch, scene_in_record
 from odet_edge.loading.table import Table
 from odet_edge.scenes import SceneInfo
 from odet_edge.scenes.georeference import reproject_to_lonlat
-from odet_edge.vectors import is_lonlat_range
+from odet_edge.vectors import is_lonlat_range, require_lonlat
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +118,8 @@ def _objects(table: Table, path: Path) -> _Objects:
     if has_boxes:
         boxes = np.column_stack([table.numbers(name) for name in columns.PIXEL_BOX])
     quads, lonlat = _outlines(table, path)
+    if not table.is_in_pixels:
+        _rebuild_outlines(table, quads, lonlat)
     return _Objects(
         quads,
         lonlat,
@@ -169,6 +177,20 @@ def _outlines(table: Table, path: Path) -> tuple[np.ndarray, np.ndarray]:
     for rows in np.array_split(np.flatnonzero(is_known), 1 + table.size // columns.CHUNK):
         lonlat[rows] = reproject_to_lonlat(quads[rows], table.crs)
     return quads, lonlat
+
+
+def _rebuild_outlines(table: Table, quads: np.ndarray, lonlat: np.ndarray) -> None:
+    """Fill in the objects that have only a centre and measures, as in the report's download."""
+    is_missing = np.isnan(lonlat[:, 0, 0])
+    if not is_missing.any() or not set(columns.CENTRE) <= set(table.names):
+        return
+    centres = np.column_stack([table.numbers(name) for name in columns.CENTRE])[is_missing]
+    require_lonlat(centres[np.isfinite(centres).all(axis=1)])
+    measures = (table.numbers(name)[is_missing] for name in columns.MEASURES)
+    lonlat[is_missing] = quads_around(centres, *measures)
+    rows = is_missing & np.isfinite(lonlat).all(axis=(1, 2))
+    if rows.any():
+        quads[rows] = lonlat[rows] if table.crs is None else lonlat_to_crs(lonlat[rows], table.crs)
 
 
 def _rectangle_around(shape: shapely.Geometry, is_lonlat: bool) -> tuple[np.ndarray, bool]:

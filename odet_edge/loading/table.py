@@ -32,9 +32,10 @@ class Table:
 
     def add(self, values: Iterable[tuple[str, Sequence[Any]]], quads: np.ndarray) -> None:
         """Add rows: each named column, and `[N, 4, 2]` outlines that are NaN where unknown."""
+        has_outlines = np.isfinite(quads).all()
         for given, cells in values:
             name = given.strip().casefold() if given.strip().casefold() in _OUR_NAMES else given
-            if name in _DERIVED:
+            if name in _DERIVED and has_outlines:
                 continue
             while len(self._columns.setdefault(name, [])) > self.size:
                 name += "_"  # two columns of one name

@@ -7,12 +7,9 @@ import shapely
 
 from odet_edge.errors import OptionError
 from odet_edge.geometry.earth import Bounds, lonlat_bounds, lonlat_polygon
-from odet_edge.scenes.georeference import reproject_to_lonlat
 from odet_edge.scenes.scene import Scene
 from odet_edge.scenes.window import Window
-from odet_edge.vectors import MALFORMED_JSON, Layer, geojson_crs, open_layer, require_lonlat
-
-__all__ = ["MALFORMED_JSON", "Area", "Polygons", "read_polygons", "to_lonlat"]
+from odet_edge.vectors import Layer, open_layer
 
 _POINTS_PER_SIDE = 4  # a window's edges are curves in longitude and latitude
 
@@ -31,14 +28,13 @@ class Area:
             raise no_georeference(scene.name)
         self._georeference = scene.georeference
         self._scale = np.array(scene.info.scale)
-        bounds = self._bounds(scene)
+        bounds = lonlat_bounds(self._outline(Window(0, 0, scene.width, scene.height)))
         self._aoi = None if aoi is None else Polygons(aoi, bounds)
         self._exclude = None if exclude is None else Polygons(exclude, bounds)
 
     def touches(self, window: Window) -> bool:
         """Whether some of the window is in the aoi, and not all of it is excluded."""
-        ring = self._outline(window)
-        outline = shapely.polygons(ring) if np.ptp(ring[:, 0]) < 180 else lonlat_polygon(ring)
+        outline = lonlat_polygon(self._outline(window))
         if self._aoi is not None and not self._aoi.intersects(outline):
             return False
         return self._exclude is None or not self._exclude.covers(outline)
@@ -52,9 +48,6 @@ class Area:
         if self._exclude is not None:
             is_inside &= ~self._exclude.contains(lonlat)
         return is_inside
-
-    def _bounds(self, scene: Scene) -> Bounds:
-        return lonlat_bounds(self._outline(Window(0, 0, scene.width, scene.height)))
 
     def _outline(self, window: Window) -> np.ndarray:
         step = max(window.width, window.height) / _POINTS_PER_SIDE
@@ -132,15 +125,7 @@ def read_polygons(source: Any) -> Layer:
 
 
 def no_georeference(scene_name: str) -> OptionError:
-    return OptionError(f"{scene_name} has no place on Earth, so aoi and exclude cannot apply to it")
-
-
-def to_lonlat(points: np.ndarray, document: Any) -> np.ndarray:
-    """A GeoJSON document's points."""
-    if crs := geojson_crs(document):
-        return reproject_to_lonlat(points, crs)
-    require_lonlat(points)
-    return points
+    return OptionError(f"{scene_name} is not georeferenced, so aoi and exclude cannot apply to it")
 
 
 def _name_in(properties: dict[str, Any]) -> str | None:

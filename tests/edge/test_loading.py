@@ -151,6 +151,13 @@ def test_scenes_that_0_1_0_gave_one_name_load_apart():
     assert [len(found) for found in load("a.json")] == [12, 12]
 
 
+def test_a_csv_with_only_centres_and_measures_keeps_its_outlines():
+    found = made_up()
+    found.save("a.csv")
+    pandas.read_csv("a.csv").drop(columns=["wkt", "cx", "cy", "w", "h", "angle"]).to_csv("b.csv")
+    assert_same_objects(load("b.csv")[0], found)
+
+
 def test_a_csv_from_a_european_spreadsheet():
     found = made_up()
     found.save("a.csv")

@@ -16,6 +16,7 @@ const HEADINGS = new Map([
   ["cy", { title: "y (px)", decimals: 0 }],
   ["w", { title: "Length (px)", decimals: 0 }],
   ["h", { title: "Width (px)", decimals: 0 }],
+  ["angle", { title: "Angle (rad)", decimals: 2 }],
 ]);
 const collator = new Intl.Collator("en", { numeric: true });
 
