@@ -148,6 +148,8 @@ def _copy_pixels(source: Path, window: Window, path: Path) -> Extent:
             profile["transform"] = rasterio.Affine(*np.column_stack([across, down, lonlat[0]]).flat)
             profile["crs"] = "EPSG:4326"
         with rasterio.open(draft, "w", **profile) as file:
+            if scene.sensor_kind() == "sar":  # which the stretched pixels may no longer show
+                file.update_tags(sensor="SAR")
             for block in window.split(_BLOCK):
                 rows, columns = block.relative_to(window).slices
                 place = (rows.start, rows.stop), (columns.start, columns.stop)

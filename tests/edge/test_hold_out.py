@@ -102,6 +102,18 @@ def test_one_scene_is_cut_in_two(dates):
     assert places[0].intersection(places[1]).area == 0
 
 
+def test_a_piece_of_a_radar_scene_looks_as_it_did_in_the_whole():
+    decibels = 10 * np.log10(np.random.default_rng(0).exponential(0.01, (300, 300)).astype("f4"))
+    centres = list(product(range(20, 300, 50), repeat=2))
+    image = labelled(write_raster("a.tif", decibels), centres)
+    (piece,) = hold_out([image], "run").train
+    with open_scene(image.path) as whole, open_scene(piece.path) as part:
+        assert (whole.sensor_kind(), part.sensor_kind()) == ("sar", "sar")
+        pixels = whole.read_all()
+        ends = pixels[: part.height, : part.width], pixels[-part.height :, -part.width :]
+        assert any(np.array_equal(part.read_all(), end) for end in ends)
+
+
 def test_too_little_data_is_all_trained_on():
     images = pictures("a")
     assert hold_out(images, "run")[:2] == (images, [])
