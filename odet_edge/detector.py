@@ -22,6 +22,9 @@ from odet_edge.inference.providers import usable_cores
 from odet_edge.inference.side_by_side import side_by_side
 from odet_edge.options import Options
 from odet_edge.scenes import Scene, SceneSource, open_scene
+from odet_edge.scenes.area import no_georeference
+from odet_edge.scenes.folders import mosaic_of
+from odet_edge.selection import require_metres, select
 from odet_edge.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -66,7 +69,7 @@ class Detector:
 
     def detect(
         self,
-        scene: SceneSource,
+        scene: SceneSource | Sequence[StrPath],
         score: float | None = None,
         *,
         classes: Sequence[str] | None = None,
@@ -75,19 +78,23 @@ class Detector:
         gsd: float | None = None,
         scale: float | None = None,
         aoi: Any = None,
+        exclude: Any = None,
+        length: Sequence[float | None] | None = None,
         bands: Sequence[int] | None = None,
         range: Sequence[float] | None = None,
         stretch: str = "auto",
         units: str | None = None,
         pixel_size: float | None = None,
         height: float | None = None,
+        mosaic: bool = False,
         preview: StrPath | None = None,
         progress: Progress | None = None,
     ) -> Detections:
         """Find the objects in a file, a product, an RGB or grey array, or a PIL image.
 
         The keywords are the options of `odet-edge detect`. `progress(done, total)` is called
-        after each window, and may raise to stop the work.
+        after each window, and may raise to stop the work. With `mosaic`, the scene is a folder or
+        a list of paths.
         """
         options = Options(
             score=score,
@@ -97,6 +104,8 @@ class Detector:
             gsd=gsd,
             scale=scale,
             aoi=aoi,
+            exclude=exclude,
+            length=length,
             bands=bands,
             range=range,
             stretch=stretch,
@@ -104,7 +113,8 @@ class Detector:
             pixel_size=pixel_size,
             height=height,
         )
-        with open_scene(scene, options) as opened:
+        source: Any = mosaic_of(scene) if mosaic else scene
+        with open_scene(source, options) as opened:
             found = self.run(opened, options, progress)
         if preview is not None:
             save_preview(found, preview)
@@ -137,12 +147,16 @@ class Detector:
         """`detect`, on a scene that is already open."""
         record = self.record(options)
         scene.expect_sensors(self.spec.gsd_ranges)
+        if options.length is not None:
+            require_metres(scene.info)
+        if options.exclude is not None and scene.georeference is None:
+            raise no_georeference(scene.name)
         if scene.georeference and options.height is None:
             _say_rpc_height(scene.name, scene.georeference.rpc_height)
         found = Pipeline(self._network, self.spec, options).run(scene, progress, alone)
         if not len(found) and (cause := scene.why_blank()):
             log.warning("%s: %s", scene.name, cause)
-        return replace(found, record=record)
+        return replace(select(found, exclude=options.exclude, length=options.length), record=record)
 
     def record(self, options: Options) -> dict[str, Any]:
         """What results keep of this model and these options, which are checked against it."""

@@ -33,11 +33,14 @@ class Options:
     pixel_size: float | None = None
     units: str | None = None
     height: float | None = None
+    exclude: Any = None
+    length: Any = None  # the shortest and the longest, of which either may be None
 
     def __post_init__(self) -> None:
         self._parse_list("classes", str, "class names")
         self._parse_list("bands", int, "band numbers")
         self._parse_list("range", float, "numbers")
+        self._parse_length()
         self._check_number("score", float, 0, 1)
         self._check_number("tile", int, SMALLEST_WINDOW, LARGEST_WINDOW)
         self._check_number("overlap", int, 0, LARGEST_WINDOW)
@@ -69,11 +72,20 @@ class Options:
         values = {
             field.name: value
             for field in fields(self)
-            if (value := getattr(self, field.name)) is not field.default and value != "auto"
+            if (value := getattr(self, field.name)) is not None
+            and not (isinstance(value, str) and value == "auto")
         }
-        if self.aoi is not None:
-            values["aoi"] = fspath(self.aoi) if isinstance(self.aoi, str | PathLike) else "geometry"
+        for name in ("aoi", "exclude"):
+            if (layer := getattr(self, name)) is not None:
+                values[name] = fspath(layer) if isinstance(layer, str | PathLike) else "geometry"
         return values
+
+    def _parse_length(self) -> None:
+        if self.length is not None:
+            from odet_edge.selection import parse_length  # which imports this module
+
+            shortest, longest = parse_length(self.length)
+            object.__setattr__(self, "length", (shortest, longest if longest < inf else None))
 
     def _parse_list(self, name: str, convert: type, what: str) -> None:
         value = getattr(self, name)

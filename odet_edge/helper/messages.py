@@ -17,6 +17,7 @@ from odet_edge.errors import OptionError
 from odet_edge.formats.geojson import write_geojson
 from odet_edge.options import Options
 from odet_edge.scenes import SceneSource
+from odet_edge.scenes.folders import mosaic_of
 
 PROTOCOL_VERSION = 1
 LARGEST_REQUEST = 256 << 20  # bytes in a line, or after one
@@ -33,6 +34,7 @@ def options_of(request: dict[str, Any]) -> Options:
     options = request.get("options", {})
     if not isinstance(options, dict):
         raise OptionError("options must be an object")
+    options = {name: value for name, value in options.items() if name != "mosaic"}
     known = {field.name for field in fields(Options)}
     if unknown := sorted((request.keys() - _REQUEST_KEYS) | (options.keys() - known)):
         raise OptionError(f"unknown key {unknown[0][:100]!r}")
@@ -45,7 +47,9 @@ def scene_of(request: dict[str, Any], raw: bytes) -> Iterator[SceneSource]:
     given = [key for key in _SCENE_KEYS if key in request]
     if len(given) != 1:
         raise OptionError("give exactly one of path, pixels and file")
-    if given == ["path"]:
+    if request.get("options", {}).get("mosaic"):
+        yield mosaic_of(request.get("path"))
+    elif given == ["path"]:
         yield request["path"]
     elif given == ["pixels"]:
         yield _pixels(request["pixels"], raw)
@@ -63,6 +67,8 @@ def result_members(found: Detections, with_geojson: bool) -> str:
     rows = zip(numbers, found.labels.tolist(), strict=True)
     detections = ",".join([_DETECTION % (*row, label, names[label]) for row, label in rows])
     members = f'"width":{scene.width},"height":{scene.height},"detections":[{detections}]'
+    if scene.acquired:
+        members += f',"acquired":{json.dumps(scene.acquired)}'
     if with_geojson and scene.georeference:
         text = io.StringIO()
         write_geojson([found], text)

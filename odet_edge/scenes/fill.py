@@ -10,7 +10,7 @@ from odet_edge.scenes.sampling import Masked, in_any_band
 # nodata=255, or a shadow under nodata=0.
 ISLAND_SIDE = 48
 
-_CUSTOMARY = (0, -99, -999, -9999, -99999, 9999, 32767, -32767, -32768, 65535)
+CUSTOMARY_FILL = (0, -99, -999, -9999, -99999, 9999, 32767, -32767, -32768, 65535)
 _SHORTEST_RUN = 16  # px: a shorter line of one value may be chance
 _MOST_CANDIDATES = 4
 
@@ -33,7 +33,7 @@ def find_fill(patches: Sequence[Masked]) -> tuple[float, ...]:
         for value in sorted(candidates.tolist())
         # 9999 is also an ordinary number, so only 0 counts within the range of the data.
         if value == 0
-        or (value in _CUSTOMARY and not low < value < high)
+        or (value in CUSTOMARY_FILL and not low < value < high)
         or not low - spread <= value <= high + 4 * spread
     )
 

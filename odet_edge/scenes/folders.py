@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from odet_edge.errors import MissingFileError, SceneError
+from odet_edge.errors import MissingFileError, OptionError, SceneError
 from odet_edge.files import StrPath
 from odet_edge.scenes.band_files import BAND_SET_SUFFIX, band_sets
+from odet_edge.scenes.mosaic import MosaicPath
 from odet_edge.scenes.products import is_safe_folder, open_product
 from odet_edge.scenes.sources import IMAGE_SUFFIXES, RESULT_MARK
 
@@ -58,6 +60,14 @@ def find_scenes(paths: Iterable[StrPath]) -> list[Path]:
     A product is one scene, and goes by its folder or its zip.
     """
     return list_scenes(paths).scenes
+
+
+def mosaic_of(paths: Any) -> Path:
+    """One scene that joins those under a path, or under a list of paths."""
+    paths = list(paths) if isinstance(paths, list | tuple | Iterator) else [paths]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise OptionError("a mosaic is made of files and folders")
+    return MosaicPath.of(find_scenes(paths))
 
 
 def list_scenes(paths: Iterable[StrPath]) -> Listing:

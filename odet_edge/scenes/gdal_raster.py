@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
@@ -26,7 +26,7 @@ from odet_edge.scenes.metadata import (
     tagged_sensor,
     words_in,
 )
-from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.raster import Raster, Result
 from odet_edge.scenes.window import Window
 
 # GDAL's own default is a twentieth of the machine's memory, which a large scene would fill.
@@ -94,6 +94,10 @@ class GdalRaster(Raster):
                 [band + 1 for band in bands], out=values.transpose(2, 0, 1), window=_ranges(window)
             )
         return values
+
+    @offline
+    def in_one_go(self, reads: Callable[[], Result]) -> Result:
+        return reads()
 
     def read_mask(self, window: Window) -> np.ndarray | None:
         return self._read_mask(window) if self._has_mask else None

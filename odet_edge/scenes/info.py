@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from odet_edge.errors import SceneError
-from odet_edge.options import Options
+from odet_edge.options import STRETCHES, Options
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.interpretation import Interpretation
 from odet_edge.scenes.rendering import Rendering
@@ -79,5 +79,16 @@ class SceneInfo:
 
         if self.source is None:
             raise SceneError(f"the pixels of {self.name} are no longer at hand")
-        with open_scene(self.source, Options(bands=self.bands or None), (), rendering) as scene:
+        with open_scene(self.source, self._options(), rendering=rendering) as scene:
             yield scene
+
+    def _options(self) -> Options:
+        """Those that show the scene as it was searched, for a result that was saved and loaded."""
+        options = Options(bands=self.bands or None)
+        if self.stretch is None:
+            return options
+        if self.stretch.kind == "stated":
+            return replace(options, range=(self.stretch.low, self.stretch.high))
+        return replace(
+            options, stretch=self.stretch.kind if self.stretch.kind in STRETCHES else "auto"
+        )

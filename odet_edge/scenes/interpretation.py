@@ -6,6 +6,7 @@ sensor, and a guess from the pixels.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -56,6 +57,27 @@ class Interpretation:
         return values
 
 
+class Sample:
+    """`[N, H, W, bands]` quantities, and what has been measured of them."""
+
+    def __init__(self, quantities: np.ndarray) -> None:
+        self.quantities = quantities
+
+    @cached_property
+    def speckle(self) -> Speckle | None:
+        return Speckle.measure(self.quantities[..., 0])
+
+    @cached_property
+    def has_colour(self) -> bool:
+        """Whether the bands differ by more than JPEG makes those of a grey picture differ."""
+        if self.quantities.shape[-1] == 1:
+            return False
+        pixels = self.quantities[:, ::4, ::4]
+        differences = np.nansum(np.abs(pixels[..., 0] - pixels[..., 2]))
+        differences += np.nansum(np.abs(pixels[..., 0] - pixels[..., 1]))
+        return bool(differences > 0.015 * np.nansum(np.abs(pixels[..., 1])))
+
+
 def stated_sensor(
     raster: Raster, options: Options, model_sensors: Sequence[str]
 ) -> tuple[str, str] | None:
@@ -73,14 +95,14 @@ def stated_sensor(
     return None
 
 
-def guess_sensor(raster: Raster, stack: np.ndarray, pixel_size: tuple[float, float] | None) -> str:
-    """`stack` is a sample of the shown bands' quantities."""
-    is_submetre = pixel_size is not None and max(pixel_size) < 0.9
-    if has_colour(stack):
-        is_radar = raster.dtype != np.uint8 and is_radar_composite(raster, stack)
+def guess_sensor(raster: Raster, sample: Sample, pixel_size: tuple[float, float] | None) -> str:
+    if sample.has_colour:
+        is_radar = raster.dtype != np.uint8 and is_radar_composite(raster, sample)
+    elif sample.speckle is None:
+        is_radar = False
     else:
-        speckle = Speckle.measure(stack[..., 0])
-        is_radar = speckle is not None and speckle.is_radar(is_submetre, raster.dtype.kind in "iu")
+        is_submetre = pixel_size is not None and max(pixel_size) < 0.9
+        is_radar = sample.speckle.is_radar(is_submetre, raster.dtype.kind in "iu")
     return "sar" if is_radar else "optical"
 
 
@@ -98,10 +120,10 @@ def stated_scaling(raster: Raster, bands: Bands) -> Interpretation:
 
 
 def with_radar_units(
-    meaning: Interpretation, raster: Raster, band: int, options: Options, stack: np.ndarray
+    meaning: Interpretation, raster: Raster, band: int, options: Options, sample: Sample
 ) -> Interpretation:
-    """`meaning` with the units of `band`, of whose quantities `stack` is a sample."""
-    speckle = Speckle.measure(stack)
+    """`meaning` with the units of `band`, which is the first of `sample`."""
+    speckle = sample.speckle
     is_scaled = "scale" in meaning.sources
     stated = "amplitude" if raster.dtype.kind == "c" else raster.band_metadata(band).units
     is_negative = speckle is not None and speckle.level < 0  # which only decibels can be
@@ -110,7 +132,7 @@ def with_radar_units(
     elif stated and (stated == "db" or not is_negative):
         units, source = stated, METADATA
     elif speckle is None:
-        is_negative = bool(np.count_nonzero(stack < 0) > np.count_nonzero(stack > 0))
+        is_negative = bool(np.nansum(np.sign(sample.quantities)) < 0)
         units, source = "db" if is_negative else "amplitude", GUESS
     elif raster.dtype == np.uint8 and not is_scaled:
         units, source = "db" if _is_log_picture(speckle) else "amplitude", GUESS
@@ -125,24 +147,14 @@ def with_radar_units(
     return replace(meaning, scale=(scale,), sources=meaning.sources | {"scale": GUESS})
 
 
-def has_colour(stack: np.ndarray) -> bool:
-    """Whether the bands differ by more than JPEG makes those of a grey picture differ."""
-    if stack.shape[-1] == 1:
-        return False
-    pixels = stack[:, ::4, ::4].reshape(-1, 3)
-    pixels = pixels[~np.isnan(pixels[:, 0])]
-    differences = np.abs(pixels - pixels[:, 1:2])
-    return bool(differences.sum() > 0.005 * np.abs(pixels).sum())
-
-
-def is_radar_composite(raster: Raster, stack: np.ndarray) -> bool:
+def is_radar_composite(raster: Raster, sample: Sample) -> bool:
     """Whether three different bands are polarisations, such as VV, VH and their ratio."""
-    first, second, third = stack[:, ::4, ::4].reshape(-1, 3).T
+    first, second, third = sample.quantities[:, ::4, ::4].reshape(-1, 3).T
     with np.errstate(all="ignore"):
         for ratio in (first - second, second - first, first / second, second / first):
             if np.mean(np.isclose(ratio, third, rtol=0.01)) > 0.9 * np.mean(np.isfinite(third)):
                 return True
-    speckle = Speckle.measure(stack[..., 0])
+    speckle = sample.speckle
     if speckle is None:
         return False
     # Bands that are marked as colours need speckle beyond doubt.

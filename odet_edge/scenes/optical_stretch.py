@@ -72,6 +72,8 @@ def is_dull(patches: Sequence[Masked]) -> bool:
         data = values if valid is None else values[valid]
         lows.append(int(data.min()))
         highs.append(int(data.max()))
+        if lows[-1] > 0 and highs[-1] < 255 and highs[-1] - lows[-1] >= _DULL_SPAN:
+            return False  # as most scenes show at once
     if np.mean(np.equal(highs, 255)) > 0.5:
         return False
     low = min((low for low in lows if low > 0), default=0)

@@ -1,6 +1,6 @@
 """A product's images as one raster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy
 
@@ -14,7 +14,7 @@ from odet_edge.scenes.gdal_raster import GdalRaster
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import BandMetadata
 from odet_edge.scenes.products import Product, control_points
-from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.raster import Raster, Result
 from odet_edge.scenes.window import Window
 
 
@@ -54,6 +54,9 @@ class ProductRaster(Raster):
         if len(self._images) == 1:
             return self._images[0].read(bands, window)
         return np.concatenate([self._images[band].read([0], window) for band in bands], axis=2)
+
+    def in_one_go(self, reads: Callable[[], Result]) -> Result:
+        return self._images[0].in_one_go(reads)
 
     def read_mask(self, window: Window) -> np.ndarray | None:
         return self._images[0].read_mask(window)

@@ -1,7 +1,8 @@
 """A scene's bands as they are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from odet_edge.errors import SceneError
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import BandMetadata
 from odet_edge.scenes.window import Window
+
+Result = TypeVar("Result")
 
 _MOST_BANDS = 16  # of an array: a longer axis is taken for rows or columns
 
@@ -32,6 +35,10 @@ class Raster(ABC):
     @abstractmethod
     def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
         """`[H, W, len(bands)]` values, with bands counted from 0."""
+
+    def in_one_go(self, reads: Callable[[], Result]) -> Result:
+        """Call a function that reads many small windows, and set the reader up only once."""
+        return reads()
 
     def read_mask(self, window: Window) -> np.ndarray | None:
         """Which pixels are valid, if there is a mask beside the bands."""

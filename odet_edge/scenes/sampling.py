@@ -1,5 +1,6 @@
 """A small, repeatable sample of a scene's pixels, for the choices that are made once per scene."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 from math import ceil
@@ -51,7 +52,7 @@ def sample_patches(
 
 def spread_patches(raster: Raster, read: Reader, count: int) -> list[Masked]:
     """Patches from all over the scene, whatever they hold."""
-    return [read(cell) for cell in _pick_cells(raster, count)]
+    return raster.in_one_go(lambda: [read(cell) for cell in _pick_cells(raster, count)])
 
 
 def is_searched_whole(raster: Raster) -> bool:
@@ -77,7 +78,7 @@ def has_data(values: np.ndarray, valid: np.ndarray | None) -> bool:
     if not values.size:
         return False
     row = values[0]
-    return bool((row != row[0]).any() or (values != row).any())
+    return bool(row[0, 0] != row[-1, 0] or (values != row).any() or (row != row[0]).any())
 
 
 def stack_patches(patches: Sequence[Masked], bands: int) -> np.ndarray:
@@ -115,7 +116,7 @@ def in_any_band(flags: np.ndarray) -> np.ndarray:
 def _read_all(raster: Raster, read: Reader, cells: Sequence[Window]) -> list[Masked]:
     """A read has a fixed cost, so a small scene is read whole."""
     if raster.width * raster.height > 8 * len(cells) * PATCH_SIDE**2:
-        return [read(cell) for cell in cells]
+        return raster.in_one_go(lambda: [read(cell) for cell in cells])
     values, valid = read(Window(0, 0, raster.width, raster.height))
     return [(values[cell.slices], None if valid is None else valid[cell.slices]) for cell in cells]
 
@@ -133,22 +134,22 @@ def _area(raster: Raster, column: int, row: int) -> Window:
 
 def _pick_cells(raster: Raster, count: int) -> list[Window]:
     """In file order, so that each block is decoded once."""
-    rng = np.random.default_rng(0)
+    pick = random.Random(0).sample
     columns, rows = _area_grid(raster)
-    tried = rng.choice(columns * rows, min(columns * rows, _MOST_AREAS_TRIED), replace=False)
-    areas = (_area(raster, index % columns, index // columns) for index in tried.tolist())
+    tried = pick(range(columns * rows), min(columns * rows, _MOST_AREAS_TRIED))
+    areas = (_area(raster, index % columns, index // columns) for index in tried)
     written = (area for area in areas if not raster.is_unwritten(area))
     chosen = list(islice(written, min(count, _MOST_AREAS)))
     total = sum(area.width * area.height for area in chosen)
     cells = []
     for area in chosen:
         across, down = ceil(area.width / PATCH_SIDE), ceil(area.height / PATCH_SIDE)
-        share = ceil(count * area.width * area.height / total)
-        for index in rng.permutation(across * down)[:share].tolist():
+        share = max(round(count * area.width * area.height / total), 1)
+        for index in pick(range(across * down), min(share, across * down)):
             left = area.left + index % across * PATCH_SIDE
             top = area.top + index // across * PATCH_SIDE
-            cell = Window(left, top, left + PATCH_SIDE, top + PATCH_SIDE)
-            cells.append(cell.within(area.right, area.bottom))
+            right = min(left + PATCH_SIDE, area.right)
+            cells.append(Window(left, top, right, min(top + PATCH_SIDE, area.bottom)))
     return sorted(cells, key=lambda cell: (cell.top, cell.left))
 
 

@@ -19,6 +19,7 @@ from odet_edge.options import Options
 from odet_edge.scenes.bands import choose_bands
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.info import SceneInfo
+from odet_edge.scenes.mosaic import mosaic_parts
 from odet_edge.scenes.raster import Raster
 from odet_edge.scenes.rendering import Patch, Rendering
 from odet_edge.scenes.sources import SceneSource, open_raster
@@ -63,7 +64,8 @@ class Scene:
             raise SceneError(f"{raster.name} is over {LONGEST_SIDE:,} pixels on a side: split it")
         self.name, self.width, self.height = raster.name, raster.width, raster.height
         self.georeference = _georeference(raster, options)
-        self._source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+        is_path = isinstance(source, str | os.PathLike) and not mosaic_parts(source)
+        self._source = Path(raster.name).absolute() if is_path else source
         self._native = self._stored = raster
         pixel_size = (options.pixel_size, options.pixel_size) if options.pixel_size else None
         if self.georeference:

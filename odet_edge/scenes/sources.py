@@ -1,7 +1,6 @@
 """Telling what kind of thing a scene is, and which files it is read from."""
 
 import os
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +10,7 @@ from PIL import Image
 
 from odet_edge.errors import MissingFileError, SceneError
 from odet_edge.files import StrPath
+from odet_edge.scenes.mosaic import mosaic_parts
 from odet_edge.scenes.pictures import picture_raster, picture_reader, read_picture
 from odet_edge.scenes.products import ZIP_MAGIC, open_product
 from odet_edge.scenes.raster import ArrayRaster, Raster
@@ -30,6 +30,11 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
     if not isinstance(source, str | os.PathLike):
         kind = type(source).__name__
         raise SceneError(f"a scene is a path, a NumPy array or a PIL image, not a {kind}")
+    if parts := mosaic_parts(source):
+        _require_gdal(parts[0])
+        from odet_edge.scenes.mosaic_raster import MosaicRaster
+
+        return MosaicRaster(parts, str(source), open_raster, resources)
     path = Path(source)
     if product := open_product(path, resources):
         _require_gdal(path)
@@ -59,6 +64,8 @@ def scene_files(path: StrPath) -> tuple[Path, ...]:
     `path` is anything that `find_scenes` gives, which need not be a file. Missing files are left
     out, and nothing is raised for a bad scene.
     """
+    if parts := mosaic_parts(path):
+        return tuple(dict.fromkeys(file for part in parts for file in scene_files(part)))
     path = Path(path).absolute()
     files = [path]
     if not os.path.isfile(path):
@@ -66,19 +73,6 @@ def scene_files(path: StrPath) -> tuple[Path, ...]:
             product = open_product(path, resources)
             files = product.files if product else []
     return tuple(dict.fromkeys(other for file in files for other in files_read_with(file)))
-
-
-def visible_files(folder: Path) -> Iterator[Path]:
-    """The files at any depth, through links too, but for hidden ones and our own results."""
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from (path for path in paths if not path.stem.endswith(RESULT_MARK))
 
 
 def _require_gdal(path: Path) -> None:

@@ -39,24 +39,22 @@ class Speckle:
     @classmethod
     def measure(cls, stack: np.ndarray) -> Self | None:
         """From `[N, H, W]` patches. None if they hold no whole cell with data."""
-        cells = split_cells(stack, _CELL).reshape(-1, _CELL, _CELL)
+        cells = split_cells(stack, _CELL).reshape(-1, _CELL * _CELL)
         cells = cells[:: len(cells) // _MOST_CELLS | 1]
         # Clipping, as at black or at a fill value, would distort the shape. NaN fails this too.
-        cells = cells[(cells > cells.min(axis=(1, 2), keepdims=True)).mean(axis=(1, 2)) > 0.5]
+        above_floor = np.count_nonzero(cells > cells.min(axis=1, keepdims=True), axis=1)
+        cells = cells[above_floor > cells.shape[1] // 2]
         if not len(cells):
             return None
-        levels = cells.mean(axis=(1, 2))
-        centred = cells - levels[:, None, None]
-        centred /= (largest := np.abs(centred).max(axis=(1, 2), keepdims=True))  # against overflow
+        levels = cells.mean(axis=1)
+        centred = cells - levels[:, None]
+        largest = np.abs(centred).max(axis=1)
+        centred /= largest[:, None]  # or cubes could overflow
         squares = centred * centred
-        variances = squares.mean(axis=(1, 2))
-        skewness = (squares * centred).mean(axis=(1, 2)) / variances**1.5
-        deviations = np.sqrt(variances) * largest.ravel()
-        # Pixels two apart, as neighbours share their noise once they are resampled.
-        steps = np.minimum(
-            np.abs(cells[:, 2:] - cells[:, :-2]).mean(axis=(1, 2)),
-            np.abs(cells[:, :, 2:] - cells[:, :, :-2]).mean(axis=(1, 2)),
-        )
+        variances = squares.mean(axis=1)
+        skewness = np.einsum("ij,ij->i", squares, centred) / cells.shape[1] / variances**1.5
+        deviations = np.sqrt(variances) * largest
+        steps = _steps(cells)
         whiteness = steps / deviations
         even = whiteness >= np.median(whiteness)
         contrast = steps / np.maximum(np.abs(levels), steps / 100 + 1e-30)
@@ -119,6 +117,18 @@ class Speckle:
             return "power" if self.variation > 0.7 else "amplitude"
         is_too_faint = self.level < 0.03  # as calibrated amplitude, under -30 dB
         return "power" if self.variation > 0.38 or is_too_faint else "amplitude"
+
+
+def _steps(cells: np.ndarray) -> np.ndarray:
+    """The mean step between pixels two apart, as neighbours share their noise once resampled.
+
+    It is taken across or down, whichever is the smoother.
+    """
+    down = np.abs(cells[:, 2 * _CELL :] - cells[:, : -2 * _CELL]).mean(axis=1)
+    is_within_a_row = np.arange(cells.shape[1] - 2) % _CELL < _CELL - 2
+    across = np.abs(cells[:, 2:] - cells[:, :-2])
+    totals = np.einsum("ij,j->i", across, is_within_a_row.astype(np.float32))
+    return np.asarray(np.minimum(down, totals / np.count_nonzero(is_within_a_row)))
 
 
 def _growth(levels: np.ndarray, steps: np.ndarray) -> float:

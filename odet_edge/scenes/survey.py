@@ -12,8 +12,8 @@ from odet_edge.scenes.interpretation import (
     GUESS,
     METADATA,
     Interpretation,
+    Sample,
     guess_sensor,
-    has_colour,
     is_radar_composite,
     stated_scaling,
     stated_sensor,
@@ -150,24 +150,23 @@ class Survey:
         raster, bands = self.raster, self.bands
         stack = stack_patches(patches, 3 if raster.palette is not None else len(bands.shown))
         meaning = stated_scaling(raster, bands)
-        quantities = meaning.quantity(stack)
+        sample = Sample(meaning.quantity(stack))
         stated = stated_sensor(raster, self.options, self.model_sensors)
-        sensor, source = stated or (guess_sensor(raster, quantities, self.pixel_size), GUESS)
-        is_colour = sensor == "sar" and has_colour(stack)
-        if is_colour and source != GUESS and not is_radar_composite(raster, quantities):
+        sensor, source = stated or (guess_sensor(raster, sample, self.pixel_size), GUESS)
+        is_colour = sensor == "sar" and sample.has_colour
+        if is_colour and source != GUESS and not is_radar_composite(raster, sample):
             self._warn_of_optical("is in colour")
         elif sensor == "optical":
             self._warn_of_optical("is optical")
         elif is_colour and not self.options.bands and raster.palette is None:
-            index = _co_polarised(quantities)
+            index = _co_polarised(sample.quantities)
             bands = replace(bands, shown=(bands.shown[index],))
-            stack, quantities = stack[..., index, None], quantities[..., index, None]
+            stack = stack[..., index, None]
+            sample = Sample(sample.quantities[..., index, None])
             meaning = stated_scaling(raster, bands)
             meaning = replace(meaning, sources=meaning.sources | {"bands": GUESS})
         if sensor == "sar":
-            meaning = with_radar_units(
-                meaning, raster, bands.shown[0], self.options, quantities[..., 0]
-            )
+            meaning = with_radar_units(meaning, raster, bands.shown[0], self.options, sample)
         sources = {"sensor": source} | meaning.sources
         return bands, replace(meaning, sensor=sensor, sources=sources), stack
 

@@ -36,11 +36,17 @@ class Window(NamedTuple):
         right, bottom = (-(-(side + margin) // grid) * grid for side in (self.right, self.bottom))
         return Window(left, top, right, bottom)
 
+    def intersection(self, other: "Window") -> "Window":
+        return Window(
+            max(self.left, other.left),
+            max(self.top, other.top),
+            min(self.right, other.right),
+            min(self.bottom, other.bottom),
+        )
+
     def relative_to(self, outer: "Window") -> "Window":
         x, y = outer.left, outer.top
         return Window(self.left - x, self.top - y, self.right - x, self.bottom - y)
 
     def within(self, width: int, height: int) -> "Window":
-        return Window(
-            max(self.left, 0), max(self.top, 0), min(self.right, width), min(self.bottom, height)
-        )
+        return self.intersection(Window(0, 0, width, height))

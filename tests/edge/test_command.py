@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import shapely
 from PIL import Image
 
 from odet_edge import OdetError
+from odet_edge.helper.messages import options_of, scene_of
 from odet_edge.inference.model_file import locate
+from odet_edge.scenes import open_scene
 from tests.support import BIN, HARBOUR, assert_refused, assert_same, invoke, write_raster
 
 
@@ -228,3 +231,26 @@ def test_many_scenes_give_what_each_gives_alone(detector, harbour):
     assert [(r["image_name"], r["num_pred"]) for r in written] == [
         (found.scene.name, len(found)) for found in expected[:3] + expected[4:12]
     ]
+
+
+def test_exclude_and_length_in_the_command_python_and_the_helper(detector):
+    every = detector.detect(HARBOUR)
+    lon, lat = np.median(every.lonlat, axis=0)
+    west = shapely.box(lon - 1, lat - 1, lon + 1e-6, lat + 1)
+    Path("west.json").write_text(shapely.to_geojson(west))
+    shortest = float(np.sort(every.length_m)[3] - 0.01)
+    expected = every[(every.lonlat[:, 0] > lon + 1e-6) & (every.length_m >= shortest)]
+    assert 0 < len(expected) < len(every) / 2
+    assert_same(detector.detect(HARBOUR, exclude=west, length=(shortest, None)), expected)
+    invoke("detect", HARBOUR, "--exclude", "west.json", "--length", f"{shortest},")
+    assert len(features("harbour.detections.geojson")) == len(expected)
+    request = {"options": {"exclude": "west.json", "length": [shortest, 9999], "mosaic": True}}
+    with scene_of(request | {"path": [str(HARBOUR)]}, b"") as source, open_scene(source) as scene:
+        assert len(detector.run(scene, options_of(request))) == len(expected)
+
+
+def test_overwrite_replaces_a_file_that_is_not_ours():
+    Path("a.csv").write_text("mine")
+    assert_refused(invoke("detect", HARBOUR, "-o", "a.csv"), "--overwrite")
+    assert invoke("detect", HARBOUR, "-o", "a.csv", "--overwrite").exit_code == 0
+    assert "ship" in Path("a.csv").read_text()

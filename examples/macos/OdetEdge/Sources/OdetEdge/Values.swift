@@ -21,6 +21,23 @@ public struct DetectOptions: Codable, Sendable {
     public var bands: [Int]?
     public var range: [Double]?
     public var stretch: String?
+    /// "amplitude", "power" or "db".
+    public var units: String?
+    public var pixelSize: Double?
+    public var height: Double?
+    /// Paths of vector files.
+    public var aoi: String?
+    public var exclude: String?
+    /// The shortest and the longest object to keep, in metres.
+    public var length: [Double]?
+    /// Whether a folder's files are searched as one scene.
+    public var mosaic: Bool?
+
+    enum CodingKeys: String, CodingKey {
+        case score, classes, tile, overlap, gsd, scale, bands, range, stretch
+        case units, height, aoi, exclude, length, mosaic
+        case pixelSize = "pixel_size"
+    }
 
     public init(score: Double? = nil, classes: [String]? = nil, scale: Double? = nil) {
         self.score = score
