@@ -12,7 +12,7 @@ from PIL import Image
 from odet_edge.errors import ModelError
 from odet_edge.inference.agreement import TOLERANCES, best, match
 from odet_edge.inference.network import Candidates, Network, pad_to
-from odet_edge.spec import ModelSpec
+from odet_edge.spec import WINDOW_MULTIPLE, ModelSpec
 
 METADATA_KEY = "odet_edge.known_answer"
 _BOX_COUNT, _CANDIDATES = 12, 1000
@@ -47,7 +47,8 @@ class KnownAnswer:
         if not found.scores.max() <= self.expected.scores.max() + tolerance.logit / 4:
             return "it finds boxes that are not there"
         # Most windows of a real scene are empty, and runtimes mishandle tensors with no rows.
-        if len(network(window, _ABOVE_ANY_SCORE).scores):
+        smallest = window[:WINDOW_MULTIPLE, :WINDOW_MULTIPLE] if spec.free_windows else window
+        if len(network(smallest, _ABOVE_ANY_SCORE).scores):
             return "it finds boxes in an empty window"
         return None
 

@@ -217,7 +217,7 @@ def test_a_bundled_model_gives_its_known_answer_and_runs_an_empty_window(name):
 
 def test_the_known_answer_has_an_empty_window(detector):
     def ignoring_high_thresholds(pixels, threshold):
-        return detector.network(pixels, min(threshold, 0.1))
+        return detector.network(pixels, 0 if threshold > 1 else threshold)
 
     answer = detector.network.model.known_answer()
     assert "empty window" in answer.failure(ignoring_high_thresholds, detector.spec)

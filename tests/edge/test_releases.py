@@ -9,7 +9,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from odet_edge import Detector, OdetError
+import odet_edge
+from odet_edge import Detector, OdetError, rotated_iou
+from odet_edge.datasets import read_dataset
 from tests.support import BIN, ROOT, assert_refused, invoke
 
 RELEASE = ROOT / "tests/releases/0.1.0"
@@ -48,6 +50,24 @@ def test_its_model_gives_the_same_boxes():
     old = predictions("results/scene.json")
     assert old[0] == ["green", "green", "red", "red"]
     assert_alike(predictions("new.json"), old, INT8_PIXELS, INT8_SCORE)
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "gpkg", "csv", "json"])
+def test_its_results_load_whole(suffix):
+    (found,) = odet_edge.load(f"results/scene.{suffix}", scenes="scene.tif")
+    names = [found.class_names[label] for label in found.labels]
+    loaded = in_order(zip(names, found.boxes.tolist(), found.scores, strict=True))
+    assert_alike(loaded, predictions("results/scene.json"), pixels=0.01, score=1e-5)
+
+
+def test_its_label_files_are_read_as_a_dataset():
+    Path("data").mkdir()
+    shutil.copy("scene.tif", "data")
+    shutil.copy("results/scene.txt", "data")
+    (image,) = read_dataset("data", "train")
+    names, boxes, _ = predictions("results/scene.json")
+    assert sorted(image.names) == names
+    assert (rotated_iou(boxes, image.boxes).max(axis=1) > 0.99).all()
 
 
 @needs_new_runtime

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from odet_edge import Detector
+from odet_edge.inference.agreement import TOLERANCES, best, match
 from odet_edge.inference.model_file import locate
 from odet_export.export import quantize
 from odet_export.export.equalize import equalized
@@ -77,10 +78,18 @@ def test_the_contract(exported, crowded, family, precision):
 def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     model, pixels = published(family), crowded[:256, :256].copy()
     path = model.exported("int8")
-    full, int8 = (
-        np.sort(Detector(p).network(pixels, 0).scores)[-100:] for p in (model.exported(), path)
-    )
-    assert np.abs(full - int8).mean() < 0.1
+    full, int8 = (Detector(p).network(pixels, 0) for p in (model.exported(), path))
+    assert np.abs(best(full, 100).scores - best(int8, 100).scores).mean() < 0.1
+
+    def median_iou(boxes):
+        return np.median(match(best(full, 100), int8._replace(boxes=boxes), TOLERANCES["int8"]).iou)
+
+    # Generated weights magnify rounding, and in two stages it also changes the proposals.
+    assert median_iou(int8.boxes) > (0.5 if family.endswith("rcnn") else 0.8)
+    # But it must be noise: moving, enlarging or turning all the boxes may not bring them nearer.
+    shifted, turned = int8.boxes + [8, 8, 0, 0, 0], int8.boxes + [0, 0, 0, 0, 0.3]
+    for changed in (shifted, turned, int8.boxes * [1, 1, 1.2, 1.2, 1]):
+        assert median_iou(changed) < median_iou(int8.boxes)
 
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = "fused.onnx", 3
@@ -127,6 +136,7 @@ def test_reading_pixels_in_runs_changes_no_result(crowded, monkeypatch):
     np.testing.assert_array_equal(runs.boxes, plain.boxes)
 
 
+@pytest.mark.xdist_group("rotated_faster_rcnn")
 def test_no_proposals_is_no_boxes(published, crowded):
     model = published("rotated_faster_rcnn")
     config = model.config | {"model": model.config["model"] | {"rpn_min_size": 150}}

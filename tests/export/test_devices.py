@@ -1,0 +1,21 @@
+"""What training asks of devices that the tests do not have."""
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from odet_export.models.losses.matching import winners
+
+
+class LikeAnM1(TorchFunctionMode):
+    """Its MPS has no 64-bit atomic operations, and PyTorch's CPU fallback does not cover that."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__.startswith("scatter_reduce"):
+            assert args[0].dtype != torch.int64
+        return function(*args, **(kwargs or {}))
+
+
+def test_matching_breaks_ties_with_what_an_m1_has():
+    claims, groups = torch.tensor([1.0, 2, 2, 0, 5]), torch.tensor([0, 0, 0, 3, 1])
+    with LikeAnM1():
+        assert winners(claims, groups).tolist() == [2, 3, 4]
