@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from odet_edge.datasets import held_out_images
 from odet_edge.errors import SceneError
 from odet_edge.files import StrPath
-from odet_edge.geometry import box_corners
+from odet_edge.geometry import box_corners, normalize_le90
 from odet_edge.inference.network import pad_to
 from odet_edge.inference.tiling import Tiling
 from odet_edge.options import Options
@@ -49,14 +49,22 @@ def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> lis
 
 def built_in_image() -> np.ndarray:
     """Drawn boats on water and cars on tarmac. Flat colours keep it small inside a model file."""
+    return draw_boats_and_cars()[0]
+
+
+def draw_boats_and_cars() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The built-in image, its objects' boxes, and their labels: 0 for a boat and 1 for a car."""
     rng = np.random.default_rng(0)
+    boxes, labels = [], []
     image = Image.new("RGB", (384, 256), (18, 36, 44))
     draw = ImageDraw.Draw(image)
     draw.rectangle((256, 0, 384, 256), (105, 103, 100))
     for x, y in np.mgrid[32:384:64, 32:256:64].reshape(2, -1).T:
         afloat, angle = x < 256, rng.uniform(0, np.pi)
         length = rng.uniform(30, 56) if afloat else rng.uniform(22, 34)
-        body = box_corners([x, y, length, length / (3.6 if afloat else 2.3), angle])
+        boxes.append([x, y, length, length / (3.6 if afloat else 2.3), angle])
+        labels.append(0 if afloat else 1)
+        body = box_corners(boxes[-1])
         if afloat:  # a pointed bow
             shoulders = 0.7 * body[[1, 2]] + 0.3 * body[[0, 3]]
             body = np.array([body[0], shoulders[0], body[1:3].mean(axis=0), shoulders[1], body[3]])
@@ -64,7 +72,7 @@ def built_in_image() -> np.ndarray:
         draw.polygon(body.ravel().tolist(), paint)
         glass = box_corners([x + 3 * np.cos(angle), y + 3 * np.sin(angle), 4, length / 4, angle])
         draw.polygon(glass.ravel().tolist(), (40, 45, 55))
-    return np.asarray(image)
+    return np.asarray(image), normalize_le90(np.array(boxes)), np.array(labels)
 
 
 def built_in_window() -> np.ndarray:
