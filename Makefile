@@ -1,19 +1,27 @@
 PYTHON ?= python3
 DEV := $(CURDIR)/.venv
 DEMO := $(CURDIR)/.venv-demo
+GPU := $(CURDIR)/.venv-gpu
+DEVICE ?= cuda
 DATA ?= ../shared/data
 
 export PATH := $(DEV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench starter sar-ships
+.PHONY: demo test lint pytest swift-test bench starter sar-ships
+.PHONY: check-platforms check-arm check-oldest check-cuda-install check-workflows check-gpu
 
 # The runtime alone, on the simulated sample scene.
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/odet-edge detect examples/harbour.tif --preview harbour.png
 
-test: lint
-	ODET_DATA=$(DATA) pytest
+test: lint pytest swift-test
+
+# A worker on each core, with one thread each. A worker can hold 4 GB of models.
+pytest: $(DEV)/.installed
+	ODET_DATA=$(DATA) OMP_NUM_THREADS=1 pytest -n logical --maxprocesses 4 --dist loadgroup $(TESTS)
+
+swift-test: $(DEV)/.installed
 	@if command -v swift >/dev/null; then \
 		swift test --package-path examples/macos/OdetEdge --disable-swift-testing; \
 	else echo "Swift is not installed: its package was not tested"; fi
@@ -22,6 +30,16 @@ lint: $(DEV)/.installed
 	ruff check .
 	ruff format --check .
 	mypy
+
+check-platforms: check-arm check-oldest check-cuda-install check-workflows
+
+check-arm check-oldest check-cuda-install check-workflows: check-%: $(DEV)/.installed
+	ODET_DATA=$(DATA) .ci/$*
+
+# With DEVICE=cpu it runs the same steps with no GPU, in the ordinary environment.
+CHECKED_IN := $(if $(filter cpu,$(DEVICE)),$(DEV),$(GPU))
+check-gpu: $(CHECKED_IN)/.installed
+	$(CHECKED_IN)/bin/python -m benchmarks.gpu $(DEVICE)
 
 bench: $(DEV)/.installed
 	python -m benchmarks.scene $(DATA)/dota/images
@@ -55,4 +73,12 @@ $(DEV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet uv
 	$(DEV)/bin/uv pip install --quiet --python $(DEV) --editable ".[dev]"
+	touch $@
+
+$(GPU)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(GPU)
+	$(GPU)/bin/pip install --quiet uv
+	$(GPU)/bin/uv pip install --quiet --python $(GPU) --editable ".[export]"
+	$(GPU)/bin/uv pip uninstall --quiet --python $(GPU) onnxruntime onnxruntime-gpu
+	$(GPU)/bin/uv pip install --quiet --python $(GPU) "onnxruntime-gpu[cuda,cudnn]"
 	touch $@

@@ -153,6 +153,7 @@ def test_bad_input(arguments, cause):
     assert not list(Path().glob("*.onnx"))
 
 
+@pytest.mark.xdist_group("yolo_obb")
 def test_a_users_checkpoint_with_inheritance_a_prefix_and_an_average(published):
     model = published("yolo_obb")
     state = model.theirs.state_dict()
@@ -191,6 +192,7 @@ def test_a_users_checkpoint_with_inheritance_a_prefix_and_an_average(published):
         ),
     ],
 )
+@pytest.mark.xdist_group("yolo_obb")
 def test_weights_that_do_not_fit_are_named(published, change, cause):
     model = published("yolo_obb")
     change(state := dict(model.theirs.state_dict()))
@@ -241,6 +243,7 @@ def test_the_zoos_settings_are_those_of_the_published_configs(data):
             assert not key.startswith(prefixes) or getattr(ours, key) == pytest.approx(value), key
 
 
+@pytest.mark.xdist_group("yolo_obb")
 def test_a_download_is_verified_and_then_works_offline(published, tmp_path):
     weights = published("yolo_obb").path.read_bytes()
     digest = hashlib.sha256(weights).hexdigest()
