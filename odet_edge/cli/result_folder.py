@@ -83,15 +83,17 @@ class ResultFolder:
 
     def note_version(self, scene: Path) -> str | None:
         """The version of a scene's files when first asked, which is before they are searched."""
-        scene = scene.absolute()
-        if scene not in self._versions:
-            self._versions[scene] = identity.version(scene_files(scene))
-        return self._versions[scene]
+        key = scene.absolute()
+        if key not in self._versions:
+            self._versions[key] = identity.version(scene_files(scene))
+        return self._versions[key]
 
     def is_finished(self, scene: Path, record: dict[str, Any]) -> bool:
         """Whether the folder holds this scene's results, from this model and these options."""
         earlier = self._earlier.get(scene)
-        if earlier is None or not scene.exists() or _settings(earlier.record) != _settings(record):
+        if earlier is None or _settings(earlier.record) != _settings(record):
+            return False
+        if self.note_version(scene) is None:  # its files are missing, or cannot be read
             return False
         if "path" not in earlier.scene:  # 0.1.0 kept no version, so only the dates can tell
             options = record["options"]
@@ -158,9 +160,10 @@ class ResultFolder:
         strays = []
         for result in results:
             location = result.location
-            if location and location.exists():
-                if location in by_location:
-                    matched.setdefault(by_location[location], result)
+            if location in by_location:
+                matched.setdefault(by_location[location], result)
+            elif location and location.exists():
+                continue  # it belongs to a scene that this command was not given
             elif result.scene.get("id") in by_id:
                 matched.setdefault(by_id[result.scene["id"]], result)
             else:

@@ -25,6 +25,8 @@ def fingerprint(files: Sequence[Path]) -> str | None:
 
 def version(scene_files: Sequence[Path]) -> str | None:
     """Changes when any of the files does, to an older date too, and not when they are moved."""
+    if not scene_files:
+        return None
     try:
         return _digest(
             part

@@ -21,7 +21,7 @@ def georeference_to_json(georeference: Georeference) -> dict[str, Any]:
         return crs | {"gcps": [[point.row, point.col, point.x, point.y] for point in mapping]}
     if is_affine(georeference):
         return crs | {"transform": mapping[:6]}
-    return crs | {"rpc": mapping.to_dict()}
+    return crs | {"rpc": mapping.to_dict(), "height": georeference.height}
 
 
 def georeference_from_json(members: dict[str, Any]) -> Georeference:
@@ -33,7 +33,7 @@ def georeference_from_json(members: dict[str, Any]) -> Georeference:
     if "gcps" in members:
         return Georeference(crs, [GroundControlPoint(*point) for point in members["gcps"]])
     if "rpc" in members:
-        return Georeference(crs, RPC(**members["rpc"]))
+        return Georeference(crs, RPC(**members["rpc"]), members.get("height"))
     return Georeference(crs, Affine(*members["transform"]))
 
 

@@ -158,6 +158,16 @@ def test_a_csv_with_only_centres_and_measures_keeps_its_outlines():
     assert_same_objects(load("b.csv")[0], found)
 
 
+def test_the_ground_height_of_rpcs_is_kept():
+    profile = linear_rpc()
+    profile["rpcs"].samp_num_coeff[3] = 0.1  # a view from off nadir
+    found = made_up(**profile)
+    raised = replace(found.scene, georeference=replace(found.scene.georeference, height=400))
+    found = replace(found, scene=raised)
+    found.save("a.json")
+    assert_same_objects(load("a.json")[0], found)
+
+
 def test_a_csv_from_a_european_spreadsheet():
     found = made_up()
     found.save("a.csv")
