@@ -12,6 +12,7 @@ import odet_edge
 from odet_edge.formats.identity import fingerprint, relative_location
 from odet_edge.formats.placement import georeference_to_json
 from odet_edge.json_stream import read_json_text, stream_array
+from odet_edge.scenes.mosaic import mosaic_parts
 from odet_edge.scenes.scene import scene_id
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def _scene_entry(found: Detections, folder: Path | None) -> dict[str, Any]:
         entry["georeference"] = georeference_to_json(scene.georeference)
     if folder and scene.path:
         entry["path"] = relative_location(scene.path, folder)
+        if parts := mosaic_parts(scene.path):
+            entry["parts"] = [relative_location(part, folder) for part in parts]
         if "fingerprint" not in entry:
             entry["fingerprint"] = fingerprint(scene.files)
     return entry

@@ -39,7 +39,7 @@ _UNKNOWN = "unknown"
 # Columns that `Detections` holds in another form, and a GIS's row number.
 _ABSORBED = {*columns.ATTRIBUTES, *columns.DECIMALS, columns.OUTLINE, "fid"}
 # What a record says of a scene that is true only of the file that it is in.
-_OF_THE_FILE = {"path", "georeference", "version", "inputs", *RUN_KEYS}
+_OF_THE_FILE = {"path", "parts", "georeference", "version", "inputs", *RUN_KEYS}
 
 
 @dataclass

@@ -15,6 +15,7 @@ from odet_edge.files import StrPath
 from odet_edge.formats.identity import fingerprint, resolve_location
 from odet_edge.formats.placement import footprint, georeference_from_json
 from odet_edge.scenes import SceneInfo, find_scenes, open_scene, scene_files
+from odet_edge.scenes.mosaic import MosaicPath
 from odet_edge.scenes.stretch import Stretch
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ class SceneSearch:
         scene = scene_in_record(entry)
         folder = result.resolve().parent
         recorded = resolve_location(entry["path"], folder) if entry.get("path") else None
+        if entry.get("parts"):
+            recorded = self._mosaic(entry["parts"], folder)
         if entry.get("fingerprint"):
             for path in [*([recorded] if recorded else []), *self._namesakes(scene.name, folder)]:
                 if fingerprint(scene_files(path)) == entry["fingerprint"]:
@@ -50,6 +53,19 @@ class SceneSearch:
             if opened := _opened_if_it_fits(path, scene, lonlat):
                 return opened
         return scene
+
+    def _mosaic(self, locations: Sequence[str | None], folder: Path) -> Path | None:
+        """The mosaic of these parts, if every one is found."""
+        parts = []
+        for location in locations:
+            if location is None:
+                return None
+            recorded = resolve_location(location, folder)
+            paths = [recorded] if recorded.exists() else self._given(recorded.name)
+            if len(paths) != 1:
+                return None
+            parts += paths
+        return MosaicPath.of(parts)
 
     def _given(self, name: str) -> list[Path]:
         paths = self._named.get(PurePosixPath(name).name, [])

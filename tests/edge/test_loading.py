@@ -193,6 +193,18 @@ def test_another_scene_of_the_same_name_is_not_shown():
     assert load("a.geojson")[0].scene.path is None
 
 
+def test_a_mosaic_is_resumed_and_shown_after_a_move():
+    made_up("old/tiles/a.tif")
+    made_up("old/tiles/b.tif", transform=Affine(0.5, 0, 500_200, 0, -0.5, 6_000_000))
+    invoke("detect", "old/tiles", "--mosaic", "-o", "old/out")
+    Path("old").rename("new")
+    again = invoke("detect", "new/tiles", "--mosaic", "-o", "new/out", "--resume")
+    assert "already finished" in again.stderr
+    (result,) = Path("new/out").iterdir()
+    with load(result)[0].scene.reopen() as scene:
+        assert scene.read_all().shape == (200, 800, 3)
+
+
 def test_convert_filters_and_joins():
     east = made_up("east.tif", transform=Affine(0.5, 0, 500_200, 0, -0.5, 6_000_000))
     west = made_up("west.tif", seed=1)
