@@ -29,10 +29,9 @@ def annotate(detector, source, output, pixel_size=None):
     writer = cv2.VideoWriter(output, codec, video.get(cv2.CAP_PROP_FPS), (width, height))
     if not writer.isOpened():
         raise OSError(f"cannot write {output}")
-    options = {"pixel_size": pixel_size} if pixel_size else {}
     counts = []
     while has_frame:
-        found = detector.detect(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), **options)
+        found = detector.detect(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), pixel_size=pixel_size)
         outlines = (found.corners() - 0.5).round().astype("int32")  # to OpenCV's pixel centres
         cv2.polylines(frame, list(outlines), isClosed=True, color=YELLOW, thickness=2)
         writer.write(frame)

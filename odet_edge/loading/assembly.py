@@ -20,18 +20,15 @@ from odet_edge.formats import columns
 from odet_edge.formats.placement import (
     footprint,
     is_affine,
-    lonlat_to_crs,
     lonlat_to_pixels,
     map_to_pixels,
 )
 from odet_edge.formats.record import RUN_KEYS
 from odet_edge.geometry import quad_to_box, transform_boxes
-from odet_edge.geometry.earth import local_metres, metres_per_degree, quads_around, wrap_longitude
+from odet_edge.loading.outlines import outlines
 from odet_edge.loading.scene_search import SceneSearch, scene_in_record
-from odet_edge.loading.table import Table
+from odet_edge.loading.table import Table, warn_of_rows
 from odet_edge.scenes import SceneInfo
-from odet_edge.scenes.georeference import reproject_to_lonlat
-from odet_edge.vectors import is_lonlat_range, require_lonlat
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +59,14 @@ def assemble(table: Table, path: Path, search: SceneSearch) -> Iterator[Detectio
     is_placed = np.isfinite(objects.quads).all(axis=(1, 2)) | np.isfinite(objects.boxes).all(axis=1)
     if table.size and not is_placed.any():
         raise ValueError("it has neither polygons nor the columns cx, cy, w, h and angle")
-    _say(path, ~is_placed, "left out, for having no polygon")
+    warn_of_rows(path, ~is_placed, "left out, for having no polygon")
 
     for entry, rows in _rows_by_scene(table, objects, is_placed, path):
         rows = rows[np.argsort(-objects.scores[rows], kind="stable")]
         is_on_map = np.isfinite(objects.lonlat[rows, 0, 0])
         if is_on_map.any() and not is_on_map.all():
-            _say(
-                path, np.isin(np.arange(table.size), rows[~is_on_map]), "left out, for an empty wkt"
-            )
+            is_off_map = np.isin(np.arange(table.size), rows[~is_on_map])
+            warn_of_rows(path, is_off_map, "left out, for an empty wkt")
             rows = rows[is_on_map]
         is_mapped = is_on_map.any() if len(rows) else table.is_map_layer
         lonlat = objects.lonlat[rows] if is_mapped else None
@@ -104,7 +100,7 @@ def _objects(table: Table, path: Path) -> _Objects:
     scores = table.numbers("score")
     if len(wrong := np.flatnonzero((scores < 0) | (scores > 1))):
         raise ValueError(f"the score of object {wrong[0] + 1} is {scores[wrong[0]]:g}, not 0 to 1")
-    _say(path, np.isnan(scores), "given the score 1, for having none")
+    warn_of_rows(path, np.isnan(scores), "given the score 1, for having none")
 
     has_boxes = set(columns.PIXEL_BOX) <= set(table.names)
     absorbed = _ABSORBED if has_boxes else _ABSORBED - set(columns.PIXEL_BOX)
@@ -117,9 +113,7 @@ def _objects(table: Table, path: Path) -> _Objects:
     boxes = np.full((table.size, 5), np.nan)
     if has_boxes:
         boxes = np.column_stack([table.numbers(name) for name in columns.PIXEL_BOX])
-    quads, lonlat = _outlines(table, path)
-    if not table.is_in_pixels:
-        _rebuild_outlines(table, quads, lonlat)
+    quads, lonlat = outlines(table, path)
     return _Objects(
         quads,
         lonlat,
@@ -139,7 +133,7 @@ def _classes(table: Table, path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
     recorded = record.get("class_names") or (record.get("options") or {}).get("classes") or []
     cells = _texts(table.column("class"))
     is_blank = np.array([not cell.strip() for cell in cells])
-    _say(path, is_blank, f"given the class {_UNKNOWN}, for having none")
+    warn_of_rows(path, is_blank, f"given the class {_UNKNOWN}, for having none")
 
     labels = {name: label for label, name in enumerate(dict.fromkeys(recorded))}
     class_names = list(labels)
@@ -155,56 +149,6 @@ def _classes(table: Table, path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
 
 def _spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def _outlines(table: Table, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    quads = table.quads()
-    is_lonlat = not table.is_in_pixels and (table.crs is None or table.crs.is_geographic)
-    is_reshaped = np.zeros(table.size, bool)
-    for row, shape in table.other_shapes.items():
-        quads[row], is_reshaped[row] = _rectangle_around(shape, is_lonlat)
-    _say(path, is_reshaped, "made the smallest rectangle around a polygon of another shape")
-
-    lonlat = np.full(quads.shape, np.nan)
-    is_known = np.isfinite(quads).all(axis=(1, 2))
-    if table.is_in_pixels or not is_known.any():
-        return quads, lonlat
-    if table.crs is None:
-        if not is_lonlat_range(quads[is_known]):
-            raise ValueError("its polygons are not in longitude and latitude: save it in EPSG:4326")
-        lonlat[is_known] = quads[is_known]
-        return quads, lonlat
-    for rows in np.array_split(np.flatnonzero(is_known), 1 + table.size // columns.CHUNK):
-        lonlat[rows] = reproject_to_lonlat(quads[rows], table.crs)
-    return quads, lonlat
-
-
-def _rebuild_outlines(table: Table, quads: np.ndarray, lonlat: np.ndarray) -> None:
-    """Fill in the objects that have only a centre and measures, as in the report's download."""
-    is_missing = np.isnan(lonlat[:, 0, 0])
-    if not is_missing.any() or not set(columns.CENTRE) <= set(table.names):
-        return
-    centres = np.column_stack([table.numbers(name) for name in columns.CENTRE])[is_missing]
-    require_lonlat(centres[np.isfinite(centres).all(axis=1)])
-    measures = (table.numbers(name)[is_missing] for name in columns.MEASURES)
-    lonlat[is_missing] = quads_around(centres, *measures)
-    rows = is_missing & np.isfinite(lonlat).all(axis=(1, 2))
-    if rows.any():
-        quads[rows] = lonlat[rows] if table.crs is None else lonlat_to_crs(lonlat[rows], table.crs)
-
-
-def _rectangle_around(shape: shapely.Geometry, is_lonlat: bool) -> tuple[np.ndarray, bool]:
-    """Its corners, and whether it differs: a box that was cut at the antimeridian does not."""
-    origin = shapely.get_coordinates(shape)[0]
-    flat = shapely.transform(
-        shape, lambda xy: local_metres(xy, origin) if is_lonlat else xy - origin
-    )
-    rectangle = shapely.oriented_envelope(flat)
-    corners = shapely.get_coordinates(rectangle).take(range(4), axis=0, mode="clip")
-    corners = origin + (corners / metres_per_degree(origin[1]) if is_lonlat else corners)
-    if is_lonlat:
-        corners[:, 0] = wrap_longitude(corners[:, 0])
-    return corners, rectangle.area > 1.001 * flat.area
 
 
 def _rows_by_scene(
@@ -229,7 +173,9 @@ def _rows_by_scene(
         owners[:] = 0
     elif (owners < 0).any():
         _adopt_by_position(owners, objects.lonlat[:, 0], list(entries.values()))
-        _say(path, is_placed & (owners < 0), f"put in a scene named {_UNKNOWN}, for having none")
+        warn_of_rows(
+            path, is_placed & (owners < 0), f"put in a scene named {_UNKNOWN}, for having none"
+        )
         if (is_placed & (owners < 0)).any():
             owners[owners < 0] = len(entries)
             entries[""] = {"name": _UNKNOWN}
@@ -284,10 +230,3 @@ def _implied_pixel_size(lengths: np.ndarray, boxes: np.ndarray) -> tuple[float, 
 
 def _texts(values: np.ndarray) -> list[str]:
     return ["" if value is None else str(value) for value in values.tolist()]
-
-
-def _say(path: Path, is_affected: np.ndarray, what: str) -> None:
-    if len(rows := np.flatnonzero(is_affected)):
-        which = f"{len(rows):,} objects, from number {rows[0] + 1}, were"
-        which = which if len(rows) > 1 else f"object {rows[0] + 1} was"
-        log.warning("%s: %s %s", path, which, what)

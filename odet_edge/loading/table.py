@@ -1,14 +1,18 @@
 """A saved result's rows, whatever its format."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import shapely
 
 from odet_edge.formats import columns
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -86,6 +90,14 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, 500)):
         yield batch
+
+
+def warn_of_rows(path: Path, is_affected: np.ndarray, what: str) -> None:
+    """Say what was done to some objects, counting from 1 in the file's order."""
+    if len(rows := np.flatnonzero(is_affected)):
+        which = f"{len(rows):,} objects, from number {rows[0] + 1}, were"
+        which = which if len(rows) > 1 else f"object {rows[0] + 1} was"
+        log.warning("%s: %s %s", path, which, what)
 
 
 def _number(value: Any, name: str, row: int) -> float:
