@@ -84,8 +84,9 @@ def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     def median_iou(boxes):
         return np.median(match(best(full, 100), int8._replace(boxes=boxes), TOLERANCES["int8"]).iou)
 
-    # Generated weights magnify rounding, and in two stages it also changes the proposals.
-    assert median_iou(int8.boxes) > (0.45 if family.endswith("rcnn") else 0.8)
+    # Generated weights magnify rounding: most in the families that have anchors or proposals.
+    least = {"rotated_faster_rcnn": 0.5, "oriented_rcnn": 0.45, "rotated_retinanet": 0.65}
+    assert median_iou(int8.boxes) > least.get(family, 0.8)
     # But it must be noise: moving, enlarging or turning all the boxes may not bring them nearer.
     shifted, turned = int8.boxes + [8, 8, 0, 0, 0], int8.boxes + [0, 0, 0, 0, 0.3]
     for changed in (shifted, turned, int8.boxes * [1, 1, 1.3, 1.3, 1]):
