@@ -16,7 +16,7 @@ from tests.support import BIN, HARBOUR, ROOT, assert_same, run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_outside_the_checkout_detects_with_no_torch(tmp_path, source):
+def test_an_install_outside_the_checkout_detects_with_no_torch(tmp_path, detector, source):
     if source == "wheel":
         run(BIN / "uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
         (package,) = tmp_path.glob("*.whl")
@@ -26,14 +26,8 @@ def test_an_install_outside_the_checkout_detects_with_no_torch(tmp_path, source)
     run(BIN / "uv", "pip", "install", "--python", "env", package)
     assert not list(Path("env").glob("lib/*/site-packages/torch"))
     run("env/bin/odet-edge", "detect", HARBOUR, "-o", "report.html", env={})
-    assert (
-        len(
-            json.loads(run("env/bin/odet-edge", "detect", HARBOUR, "-o", "-", env={}).stdout)[
-                "features"
-            ]
-        )
-        == 12
-    )
+    printed = run("env/bin/odet-edge", "detect", HARBOUR, "-o", "-", env={}).stdout
+    assert len(json.loads(printed)["features"]) == len(detector.detect(HARBOUR)) > 0
     with pytest.raises(AssertionError, match=r'error: .*pip install "odet-edge\[export\]"'):
         run("env/bin/odet-export", "onnx", "starter", env={})
 

@@ -51,10 +51,12 @@ def test_the_starter_exports_and_says_how_well(options, name):
 
 @pytest.mark.parametrize("silent", [False, True], ids=["detecting", "finding nothing"])
 def test_an_export_that_disagrees_is_not_written(silent):
+    class_count = len(Checkpoint.load("starter").spec.classes)
+
     def prepare(weights, shift=0.0):
         for level in range(3):
-            weights[f"network.outputs.{level}.bias"][:4] -= 12 * silent
-            weights[f"network.outputs.{level}.bias"][4] += shift
+            weights[f"network.outputs.{level}.bias"][:class_count] -= 12 * silent
+            weights[f"network.outputs.{level}.bias"][class_count] += shift
 
     right = Source.from_checkpoint(starter_with(prepare))
     wrong = replace(
