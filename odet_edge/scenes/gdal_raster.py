@@ -105,6 +105,17 @@ class GdalRaster(Raster):
     def is_unwritten(self, window: Window) -> bool:
         return self._can_be_sparse and self._has_no_blocks(window)
 
+    @offline
+    def known_data(self) -> Window | None:
+        if self._dataset.driver != "VRT":
+            return None
+        source = self._dataset.tags(1, ns="vrt_sources").get("source_0", "")
+        corner = re.search(r'<DstRect xOff="(\d+)[^"]*" yOff="(\d+)', source)
+        if corner is None:
+            return None
+        left, top = map(int, corner.groups())
+        return Window(left, top, left + 1, top + 1)
+
     def overview(self, scale: float) -> Raster:
         if scale > 0.5:
             return self

@@ -80,6 +80,9 @@ class MosaicRaster(Raster):
     def band_metadata(self, band: int) -> BandMetadata:
         return self._parts[0].bands[band]
 
+    def known_data(self) -> Window | None:
+        return Window(*self._boxes[0].tolist())
+
     def is_unwritten(self, window: Window) -> bool:
         return not self._parts_in(window)
 

@@ -48,6 +48,10 @@ class Raster(ABC):
         """Whether the window is known, with no reading, to be a hole in a sparse file."""
         return False
 
+    def known_data(self) -> Window | None:
+        """A place that is known, with no reading, to have data: a VRT's first source, say."""
+        return None
+
     def overview(self, scale: float) -> "Raster":
         """The smallest stored copy that is at least `scale` times this size."""
         return self

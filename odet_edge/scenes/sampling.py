@@ -36,7 +36,7 @@ def sample_patches(
     if len(found) >= _ENOUGH * len(cells) > 0:
         return list(found.values())
     if not is_searched_whole(raster):
-        near = next(iter(found), near)
+        near = next(iter(found), None) or near or raster.known_data()
         if near is None:
             return []
     patches: list[Masked] = []

@@ -85,10 +85,12 @@ class Speckle:
         uniformity = self.least_step / self.deviation
         if uniformity > 0.8 and self.whiteness > 1:
             return self.skewness < -0.1
-        if uniformity > 0.45 and self.whiteness > 0.6:
-            is_like_decibels = not is_integer and 0.5 < self.deviation < 6 and self.level < 130
+        if self.whiteness < 0.6:
+            return self.whiteness > 0.5 and self.skewness < -0.7
+        is_like_decibels = not is_integer and 0.5 < self.deviation < 6 and self.level < 130
+        if uniformity > 0.45:
             return self.skewness < (-0.05 if is_like_decibels else -0.38) or self.level < -60
-        return self.whiteness > 0.5 and self.skewness < -0.7
+        return self.skewness < (-0.35 if is_like_decibels and uniformity > 0.3 else -0.7)
 
     def _is_linear_radar(self, is_submetre: bool) -> bool:
         if self.level <= 0 or self.skewness < 0.4 * self.variation:
@@ -110,7 +112,8 @@ class Speckle:
         is_compressed = self.variation < 0.07 and self.peak < 2 * self.level
         if self.level <= 0 or self.skewness < -0.05 or is_compressed:
             return "db"
-        if self.skewness < 1.3 * self.variation:
+        has_power_peaks = self.peak > 15 * self.level  # ships are 10 dB above the sea or more
+        if self.skewness < (1.3 if has_power_peaks else 1.55) * self.variation:
             return "amplitude"
         # Texture skews amplitude too, so the tail alone does not show power.
         if is_integer:  # products of integers are amplitude, whose variation is 0.52 at most

@@ -226,7 +226,8 @@ def _fit(meaning: Interpretation, stack: np.ndarray) -> Stretch:
     if not len(levels):
         return Stretch(0, 255, meaning.sensor)
     if meaning.sensor == "sar":
-        return fit_radar_stretch(levels[..., 0])
+        is_log_picture = meaning.sources.get("scale") == GUESS and np.nanmin(stack) >= 0
+        return fit_radar_stretch(levels[..., 0], is_log_picture)
     return fit_optical_stretch(levels)
 
 

@@ -90,6 +90,15 @@ def test_radar_forms(radar_model, amplitude, ships, form, units):
     assert 15 < np.median(pixels[:, 650:]) < 35  # open sea
 
 
+def test_clipped_land_is_not_taken_for_the_sea():
+    rng = np.random.default_rng(0)
+    coast = 0.1 * np.sqrt(rng.gamma(4, 1 / 4, (256, 512)))
+    coast[:, 200:] *= 7
+    coast[100:120, 200:] /= 7  # a channel, too narrow for a gain of its own
+    pixels = seen(coast.clip(max=1), units="amplitude")
+    assert pixels[100:120, 200:].mean() == pytest.approx(25, abs=2)
+
+
 def test_options_outrank_metadata_which_outranks_the_model_and_a_guess(
     detector, radar_model, amplitude
 ):

@@ -377,6 +377,7 @@ def test_a_giant_vrt_is_sampled_late_and_only_in_part(harbour, monkeypatch):
     monkeypatch.setattr(GdalRaster, "read", lambda *given: windows.append(given[2]) or read(*given))
     with open_scene("a.vrt") as scene:
         assert (scene.scaled(0.5, 0.5).info.scale, windows) == ((0.5, 0.5), [])
+        assert scene.sensor_kind() == "sar"
         assert not scene.read(Window(0, 0, 512, 512)).pixels.any()
         pixels = scene.read(Window(70_000, 9000, 70_896, 9512)).pixels
     assert abs(pixels[..., 0].astype(int) - harbour).max() <= 1
