@@ -15,6 +15,7 @@ _CELL = 8  # px: a cloud or a glare covers whole cells, and a boat's highlights 
 _GLARE = 1.3  # times the ground's white: anything dimmer does the stretch little harm
 _CLOUD_GREY = 0.8  # of white, to which cloud and snow are lowered
 _SMOOTH = 0.03  # the grain of cloud, at most, over its level
+_FLAT = 0.35  # the range within a cell of cloud or snow, at most, over its level
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _clear_patches(
 
     Those are brighter throughout a whole cell than the highlights of the clear patches.
     """
-    floors = quantiles(split_cells(grey, _CELL).min(axis=(2, 3)), [1])[0] - black
+    floors, ranges = _brightest_cells(grey - black)
     lows, medians, peaks = quantiles(grey.reshape(len(grey), -1), [0.02, 0.5, 0.998]) - black
     floors = np.where(np.isnan(floors), lows, floors)
     for threshold in np.quantile(floors, np.linspace(0.2, 1, 33), method="lower"):
@@ -110,10 +111,20 @@ def _clear_patches(
         # Land beside empty water is also brighter throughout, but it is not smooth.
         is_smooth = np.median(grains[covered] / (np.abs(medians[covered]) + 1e-30)) < _SMOOTH
         is_past_the_ground = white <= _GLARE * threshold or np.mean(clear | covered) > 0.9
-        if is_past_the_ground and (has_detail or is_smooth):
+        # Nor is it flat, which tells it from cloud where the water has waves for detail.
+        is_flat = np.median(ranges[covered] / np.abs(floors[covered])) < _FLAT
+        if is_past_the_ground and ((has_detail and is_flat) or is_smooth):
             # A patch that only a sliver of cloud reaches is no clearer.
             return np.asarray(~covered & (peaks <= 1.5 * white) if has_detail else ~covered & clear)
     return None
+
+
+def _brightest_cells(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The darkest value and the range of each patch's cell whose darkest value is highest."""
+    cells = split_cells(grey, _CELL)
+    floors = cells.min(axis=(2, 3))
+    brightest = cells[np.arange(len(cells)), np.nan_to_num(floors, nan=-np.inf).argmax(axis=1)]
+    return brightest.min(axis=(1, 2)), np.nan_to_num(np.ptp(brightest, axis=(1, 2)))
 
 
 def _grey(stack: np.ndarray) -> np.ndarray:

@@ -190,6 +190,14 @@ def test_land_beside_empty_water_is_not_cloud(town):
     assert seen(coast)[:, 320:].mean() == pytest.approx(255 * 1920 / 2900, abs=12)
 
 
+def test_a_city_beside_rough_water_is_not_cloud():
+    rng = np.random.default_rng(0)
+    port = rng.uniform(6000, 20_000, (512, 512, 1)) * [1, 0.9, 0.8]
+    waves = np.kron(rng.uniform(600, 2800, (64, 40, 1)), np.ones((8, 8, 1)))
+    port[:, :320] = waves * [0.6, 1, 1] + rng.normal(0, 20, (512, 320, 3))
+    assert (seen(port.astype("u2"))[:, 330:] == 255).mean() < 0.01
+
+
 @pytest.mark.parametrize(("gain", "haze"), [(0.25, 0), (0.35, 150), (0.6, 95)])
 def test_dark_and_hazy_8_bit_scenes_are_stretched_and_clean_ones_are_not(town, gain, haze):
     dull = (town * gain + haze).astype("u1")
