@@ -31,7 +31,7 @@ def smallest_rectangles(quads: np.ndarray) -> np.ndarray:
     cost = sizes.real * sizes.imag - 1e-6 * np.maximum(sizes.real, sizes.imag)
     best = np.arange(len(quads)), cost.argmin(axis=1)
     centre = (low[best] + high[best]) / 2 * turns[best]
-    size = sizes[best]
+    size = sizes[best].round(9)  # or rounding dust would give points in a row an area
     return normalize_le90(
         np.column_stack([centre.real, centre.imag, size.real, size.imag, angles[best]])
     )
