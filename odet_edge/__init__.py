@@ -2,9 +2,8 @@
 
 import os
 
-# Both are read when their native library starts, so they are set before anything imports it.
+# ONNX Runtime reads this as it starts, so it is set before anything imports that.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["PROJ_NETWORK"] = "OFF"
 
 from odet_edge.detections import Detections
 from odet_edge.detector import Detector

@@ -13,8 +13,8 @@ from PIL import Image
 
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
-from odet_edge.files import StrPath
-from odet_edge.formats.preview import save_preview
+from odet_edge.files import StrPath, require_replaceable
+from odet_edge.formats.preview import check_preview_name, save_preview
 from odet_edge.inference.model_file import ModelFile, locate
 from odet_edge.inference.onnx_network import OnnxNetwork, open_network
 from odet_edge.inference.pipeline import Pipeline, Progress
@@ -22,9 +22,8 @@ from odet_edge.inference.providers import usable_cores
 from odet_edge.inference.side_by_side import side_by_side
 from odet_edge.options import Options
 from odet_edge.scenes import Scene, SceneSource, open_scene
-from odet_edge.scenes.area import no_georeference
 from odet_edge.scenes.folders import mosaic_of
-from odet_edge.selection import require_metres, select
+from odet_edge.selection import require_metres
 from odet_edge.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -88,6 +87,7 @@ class Detector:
         height: float | None = None,
         mosaic: bool = False,
         preview: StrPath | None = None,
+        overwrite: bool = False,
         progress: Progress | None = None,
     ) -> Detections:
         """Find the objects in a file, a product, an RGB or grey array, or a PIL image.
@@ -113,11 +113,14 @@ class Detector:
             pixel_size=pixel_size,
             height=height,
         )
+        if preview is not None:
+            check_preview_name(preview)
+            require_replaceable(preview, overwrite=overwrite)
         source: Any = mosaic_of(scene) if mosaic else scene
         with open_scene(source, options) as opened:
             found = self.run(opened, options, progress)
         if preview is not None:
-            save_preview(found, preview)
+            save_preview(found, preview, overwrite=overwrite)
         return found
 
     def detect_many(
@@ -149,14 +152,12 @@ class Detector:
         scene.expect_sensors(self.spec.gsd_ranges)
         if options.length is not None:
             require_metres(scene.info)
-        if options.exclude is not None and scene.georeference is None:
-            raise no_georeference(scene.name)
         if scene.georeference and options.height is None:
             _say_rpc_height(scene.name, scene.georeference.rpc_height)
         found = Pipeline(self._network, self.spec, options).run(scene, progress, alone)
         if not len(found) and (cause := scene.why_blank()):
             log.warning("%s: %s", scene.name, cause)
-        return replace(select(found, exclude=options.exclude, length=options.length), record=record)
+        return replace(found, record=record)
 
     def record(self, options: Options) -> dict[str, Any]:
         """What results keep of this model and these options, which are checked against it."""

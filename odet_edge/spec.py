@@ -4,12 +4,34 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+import numpy as np
+
 from odet_edge.errors import ModelError
 
 METADATA_KEY = "odet_edge.spec"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks the fields from `coarse_pass` on, and gets their defaults
 WINDOW_MULTIPLE = 32
 LARGEST_WINDOW = 8192
+
+
+@dataclass(frozen=True)
+class CoarsePass:
+    """A second search of the scene at a lower resolution, for objects too large for the first.
+
+    Lengths are in pixels of the full resolution. Both passes look for objects from `shortest` to
+    `longest`.
+    """
+
+    factor: int = 4  # a sixteenth of the work, and a reach of a thousand pixels
+    smallest: float = 5  # of any object: the network is also taught the specks of the coarse pass
+    shortest: int = 48  # of the coarse pass's objects: 12 px to the network
+    longest: int = 256  # that the network is taught to box; it would see only part of a longer one
+
+    def __post_init__(self) -> None:
+        if not (
+            isinstance(self.factor, int) and self.factor > 1 and 0 <= self.shortest <= self.longest
+        ):
+            raise ValueError(f"coarse_pass cannot be {self!r}")
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,9 @@ class ModelSpec:
     precision: str = "float32"
     origin: str = ""
     licence: str = ""
+    coarse_pass: CoarsePass | None = None
+    class_lengths: dict[str, tuple[float, float]] = field(default_factory=dict)
+    class_parts: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         checks = {
@@ -43,10 +68,18 @@ class ModelSpec:
             "score_threshold": 0 <= self.score_threshold <= 1,
             "nms_iou": 0 <= self.nms_iou <= 1,
             "gsd_ranges": all(0 < low <= high for low, high in self.gsd_ranges.values()),
+            "class_lengths": all(0 < low <= high for low, high in self.class_lengths.values()),
+            "class_parts": set(self.class_parts).union(*self.class_parts.values())
+            <= set(self.classes),
         }
         for name, holds in checks.items():
             if not holds:
                 raise ValueError(f"{name} cannot be {getattr(self, name)!r}")
+
+    def thresholds(self) -> np.ndarray:
+        """Each class's default threshold, by label."""
+        values = [self.class_thresholds.get(name, self.score_threshold) for name in self.classes]
+        return np.array(values, np.float32)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
@@ -59,7 +92,10 @@ class ModelSpec:
             version = fields.pop("format_version")
             if version <= FORMAT_VERSION:
                 fields["classes"] = tuple(fields["classes"])
-                fields["gsd_ranges"] = {k: tuple(v) for k, v in fields["gsd_ranges"].items()}
+                for name in ("gsd_ranges", "class_lengths"):
+                    fields[name] = {key: tuple(span) for key, span in fields.get(name, {}).items()}
+                if fields.get("coarse_pass") is not None:
+                    fields["coarse_pass"] = CoarsePass(**fields["coarse_pass"])
                 return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ModelError(f"{source} has a damaged spec: {error}") from None

@@ -1,5 +1,7 @@
 """The `odet-edge` command."""
 
+import os
+
 import click
 
 from odet_edge import __version__
@@ -16,3 +18,5 @@ from odet_edge.cli.timing import bench
 @click.version_option(__version__, prog_name="odet-edge")
 def main() -> None:
     """Find rotated objects in satellite and aerial scenes, offline."""
+    # PROJ could download datum grids. Unlike a host program's, this process is ours to set.
+    os.environ["PROJ_NETWORK"] = "OFF"

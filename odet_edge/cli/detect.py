@@ -135,5 +135,5 @@ def _with_window_bar(result: Pending) -> Detections:
 def _deliver(path: Path, found: Detections, destinations: Destinations) -> None:
     written = destinations.add(path, found)
     if found.scene.georeference is None:
-        say(f"{path} has no place on Earth, so its boxes are in pixel coordinates")
+        say(f"{path} is not georeferenced, so its boxes are in pixel coordinates")
     say(f"{path}: {describe(found.counts())}{f' -> {written}' if written else ''}")

@@ -15,13 +15,20 @@ def info(model: str | None) -> None:
     spec = file.spec
     windows = "at most, fitted to the scene" if spec.free_windows else "fixed"
     trained_on = (f"{low:g} to {high:g} m {kind}" for kind, (low, high) in spec.gsd_ranges.items())
+    own = (f"{name} {score:g}" for name, score in spec.class_thresholds.items())
+    lengths = (f"{name} {low:g} to {high:g} m" for name, (low, high) in spec.class_lengths.items())
+    coarse = spec.coarse_pass
     rows = {
         "model": f"{file.path.name} ({len(file.graph) / 1e6:.1f} MB)",
         "architecture": f"{spec.architecture}, {spec.precision}",
         "classes": ", ".join(spec.classes),
         "window": f"{spec.window} px {windows}, overlap {spec.overlap} px",
         "resize": f"long side to {spec.long_side} px" if spec.long_side else "none",
-        "thresholds": f"score {spec.score_threshold:g}, NMS IoU {spec.nms_iou:g}",
+        "coarse pass": f"at 1/{coarse.factor} of the resolution" if coarse else "none",
+        "thresholds": ", ".join(
+            [*own, f"score {spec.score_threshold:g}, NMS IoU {spec.nms_iou:g}"]
+        ),
+        "lengths": ", ".join(lengths),
         "resolution": ", ".join(trained_on),
         "origin": spec.origin,
         "licence": spec.licence,

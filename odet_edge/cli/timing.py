@@ -10,7 +10,7 @@ from odet_edge.cli.shared import threads_option
 from odet_edge.detector import Detector
 from odet_edge.errors import ProviderError
 from odet_edge.inference.model_file import ModelFile, locate
-from odet_edge.inference.providers import providers_to_try
+from odet_edge.inference.providers import PROVIDERS, providers_to_try
 
 _SIDE, _SECONDS, _FEWEST_RUNS = 1024, 2, 3
 
@@ -22,8 +22,9 @@ def bench(model: str | None, threads: int | None) -> None:
     """Run a model's known-answer test on each provider here, and time it."""
     failed = False
     for provider in providers_to_try("auto"):
-        if provider != "cpu" and ModelFile.read(locate(model, provider)).spec.precision == "int8":
-            click.echo(f"{provider:<7} skipped: INT8 models are for the CPU")
+        precision = ModelFile.read(locate(model, provider)).spec.precision
+        if precision not in PROVIDERS[provider].precisions:
+            click.echo(f"{provider:<7} skipped: {precision.upper()} models are for the CPU")
             continue
         try:
             outcome = _measure(Detector(model, provider, threads))

@@ -24,7 +24,7 @@ _POLYGON = '{"type":"Polygon","coordinates":[[' + ",".join(["[%.8f,%.8f]"] * 5) 
 def require_georeference(scene: SceneInfo, has_saved_corners: bool = False) -> None:
     if scene.georeference is None and not has_saved_corners:
         raise OptionError(
-            f"{scene.name} has no place on Earth, and GeoJSON holds only longitude and latitude: "
+            f"{scene.name} is not georeferenced, and GeoJSON holds only longitude and latitude: "
             "write .json, .csv or .gpkg for pixel coordinates"
         )
 

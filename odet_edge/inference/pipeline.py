@@ -1,32 +1,40 @@
 """Scene -> windows -> network -> candidates -> merge -> Detections."""
 
-import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from odet_edge.detections import Detections
-from odet_edge.errors import OptionError
 from odet_edge.geometry import box_corners, transform_boxes
 from odet_edge.inference import seams
+from odet_edge.inference.class_limits import ClassLimits, wanted_classes
+from odet_edge.inference.coarse_windows import CoarseWindows
 from odet_edge.inference.network import Candidates, Network, pad_to
+from odet_edge.inference.plan import Plan, plan_tiles
+from odet_edge.inference.scales import merge_scales
 from odet_edge.inference.tiling import Tile, Tiling
 from odet_edge.options import Options
-from odet_edge.scenes import Patch, Scene
-from odet_edge.scenes.area import Area
+from odet_edge.scenes import Patch, Scene, Window
 from odet_edge.scenes.resolution import working_scale
+from odet_edge.selection import select
 from odet_edge.spec import ModelSpec
-
-log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], object]  # windows done, windows in all
 
-MOST_WINDOWS = 4_000_000
+_OUT_OF_REACH = 2  # as a threshold
+
+
+class _Job(NamedTuple):
+    tile: Tile
+    patch: Patch | None  # None for a hole in the scene
+    is_coarse: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,94 +55,117 @@ class Pipeline:
 
     def settings(self) -> dict[str, Any]:
         """The options, with the model's defaults filled in."""
-        return self.options.given() | {
+        wanted = wanted_classes(self.spec, self.options)
+        settings = self.options.given() | {
             "score": self.score,
-            "classes": [self.spec.classes[label] for label in self._wanted_labels()],
+            "classes": list(compress(self.spec.classes, wanted)),
             "tile": self.tiling.size,
             "overlap": self.tiling.overlap,
         }
+        if self.options.score is None and self.spec.class_thresholds:
+            settings["class_thresholds"] = self.spec.class_thresholds
+        return settings
 
     def run(
         self, native: Scene, progress: Progress | None = None, alone: bool = True
     ) -> Detections:
         """A scene that is not `alone` shares the cores with others."""
         scene = native.scaled(*working_scale(native, self.spec, self.options))
-        tiling = self.tiling
-        if scene.width * scene.height > MOST_WINDOWS * (tiling.size - tiling.overlap) ** 2:
-            raise OptionError(f"{scene.name} would take over {MOST_WINDOWS:,} windows: split it")
-        tiles = tiling.tiles(scene.width, scene.height)
-        area = None if self.options.aoi is None else Area(self.options.aoi, scene)
-        if area and not (tiles := [tile for tile in tiles if area.touches(tile.window)]):
-            log.warning("%s lies outside the aoi", scene.name)
+        limits = ClassLimits.in_scene(scene, self.spec, self.options)
+        plan = plan_tiles(scene, self.tiling, self.spec, self.options)
+        total = len(plan.searched)
 
-        views = []
-        for done, view in enumerate(self._search_all(scene, tiles, alone), 1):
-            if view is not None:
-                views.append(view)
-            if progress:
-                progress(done, len(tiles))
-        found = seams.merge(views, self.spec)
-        if area:
-            found = found.take(area.contains(found.boxes[:, :2]))
+        views: dict[bool, list[tuple[Tile, Candidates]]] = {False: [], True: []}
+        alone = alone and total == 1
+        search = partial(self._search, thresholds=self._thresholds(limits), alone=alone)
+        threads = self.network.concurrency if total > 1 else 0
+        done = 0
+        with closing(_in_order(search, self._jobs(scene, plan), threads)) as results:
+            for job, found in results:
+                if found is not None:
+                    views[job.is_coarse].append((job.tile, found))
+                done += not job.is_coarse
+                if progress and not job.is_coarse:
+                    progress(done, total)
+
+        found = limits.possible(seams.merge(views[False], self.spec))
+        if self.spec.coarse_pass:
+            coarse = seams.merge(views[True], self.spec)
+            coarse.boxes[:, :4] *= self.spec.coarse_pass.factor
+            found = merge_scales(found, limits.possible(coarse), self.spec)
+            found = found.take(limits.wanted[found.labels])
 
         info = scene.info
         boxes = transform_boxes(found.boxes, [1 / info.scale[0], 0, 0, 0, 1 / info.scale[1], 0])
-        return Detections(boxes, found.scores, found.labels, self.spec.classes, info)
+        detections = Detections(boxes, found.scores, found.labels, self.spec.classes, info)
+        return select(detections, self.options.aoi, self.options.exclude, self.options.length)
 
-    def _search_all(
-        self, scene: Scene, tiles: Sequence[Tile], alone: bool
-    ) -> Iterator[tuple[Tile, Candidates] | None]:
-        """A result for each tile in order. This thread reads ahead while others run the network."""
-        if len(tiles) == 1:
-            yield self._search(tiles[0], scene.read(tiles[0].window), alone)
-            return
-        pending: deque[Future[tuple[Tile, Candidates] | None]] = deque()
-        pool = ThreadPoolExecutor(self.network.concurrency)
-        try:
-            for tile in tiles:
-                if scene.is_unwritten(tile.window):
-                    yield None
-                    continue
-                pending.append(pool.submit(self._search, tile, scene.read(tile.window)))
-                if len(pending) > self.network.concurrency:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _thresholds(self, limits: ClassLimits) -> np.ndarray:
+        thresholds = self.spec.thresholds()
+        if self.options.score is not None:
+            thresholds[:] = self.options.score
+        # A class that was not asked for can still tell that a box is only a part of its object.
+        is_needed = limits.visible if self.spec.coarse_pass else limits.wanted
+        thresholds[~is_needed] = _OUT_OF_REACH
+        return thresholds
 
-    def _search(
-        self, tile: Tile, patch: Patch, alone: bool = False
-    ) -> tuple[Tile, Candidates] | None:
-        if _is_blank(patch.pixels):
+    def _jobs(self, scene: Scene, plan: Plan) -> Iterator[_Job]:
+        """Reads the tiles in turn. A coarse window follows the last of those that it is made of."""
+        coarse = None
+        if self.spec.coarse_pass:
+            whole = Window(0, 0, scene.width, scene.height)
+            parts = (tile.window for tile in plan.read)
+            coarse = CoarseWindows(self.tiling, whole, self.spec.coarse_pass.factor, parts)
+        for tile in plan.read:
+            patch = None if scene.is_unwritten(tile.window) else scene.read(tile.window)
+            if tile.window in plan.searched:
+                yield _Job(tile, patch)
+            if coarse:
+                yield from (
+                    _Job(*ready, is_coarse=True) for ready in coarse.add(tile.window, patch)
+                )
+
+    def _search(self, job: _Job, thresholds: np.ndarray, alone: bool) -> Candidates | None:
+        """The boxes that this window owns, in pixels of its pass."""
+        tile, patch, is_coarse = job
+        if patch is None or _is_blank(patch.pixels):
             return None
         window = tile.window
         pixels = pad_to(patch.pixels, *self.tiling.input_shape(window))
-        least = self._least_scores
-        found = self.network(pixels, float(least.min()), alone)
-        found = found.take(found.scores >= least[found.labels])
+        found = self.network(pixels, float(thresholds.min()), alone)
+        found = found.take(found.scores >= thresholds[found.labels])
+        if is_coarse and self.spec.coarse_pass:
+            lengths = found.boxes[:, 2] * self.spec.coarse_pass.factor
+            found = found.take(lengths >= self.spec.coarse_pass.shortest)
+        if not len(found.scores):
+            return None
         found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec)
         found = found.take(_on_data(found.boxes, patch, tile))
         found.boxes[:, :2] += window.left, window.top
-        return tile, found.take(seams.owned(found.boxes, tile))
+        return found.take(seams.owned(found.boxes, tile))
 
-    @cached_property
-    def _least_scores(self) -> np.ndarray:
-        """Each class's threshold; out of reach for the classes that were not asked for."""
-        own = self.spec.class_thresholds if self.options.score is None else {}
-        least = np.full(len(self.spec.classes), 2, np.float32)
-        for label in self._wanted_labels():
-            least[label] = own.get(self.spec.classes[label], self.score)
-        return least
 
-    def _wanted_labels(self) -> list[int]:
-        known = [name.casefold() for name in self.spec.classes]
-        asked = self.options.classes or self.spec.classes
-        if unknown := [name for name in asked if name.casefold() not in known]:
-            raise OptionError(
-                f"the model has no class {unknown[0]!r}: it has {', '.join(self.spec.classes)}"
-            )
-        return sorted({known.index(name.casefold()) for name in asked})
+def _in_order(
+    search: Callable[[_Job], Candidates | None], jobs: Iterable[_Job], threads: int
+) -> Generator[tuple[_Job, Candidates | None]]:
+    """Each job with its result. This thread reads ahead while others, if any, search."""
+    if not threads:
+        yield from ((job, search(job)) for job in jobs)
+        return
+    pending: deque[Future[tuple[_Job, Candidates | None]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for job in jobs:
+            if job.patch is None:
+                yield job, None
+                continue
+            pending.append(pool.submit(lambda job: (job, search(job)), job))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _is_blank(pixels: np.ndarray) -> bool:

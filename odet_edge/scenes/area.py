@@ -39,16 +39,6 @@ class Area:
             return False
         return self._exclude is None or not self._exclude.covers(outline)
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        """Which `[N, 2]` points are in the aoi and not excluded."""
-        lonlat = self._to_lonlat(points)
-        is_inside = np.ones(len(points), bool)
-        if self._aoi is not None:
-            is_inside &= self._aoi.contains(lonlat)
-        if self._exclude is not None:
-            is_inside &= ~self._exclude.contains(lonlat)
-        return is_inside
-
     def _outline(self, window: Window) -> np.ndarray:
         step = max(window.width, window.height) / _POINTS_PER_SIDE
         outline = shapely.segmentize(shapely.box(*window), step)

@@ -27,11 +27,14 @@ def working_scale(scene: Scene, spec: ModelSpec, options: Options) -> tuple[floa
                 *(scene.name, spec.long_side, 1 / factor),
             )
         return factor, factor
-    if scene.georeference is None:
+    pixel_size = scene.pixel_size()
+    if pixel_size is None:
         if options.gsd is not None:
-            raise OptionError(f"{scene.name} has no place on Earth, so use --scale, not --gsd")
+            raise OptionError(
+                f"{scene.name} is not georeferenced, so --gsd needs --pixel-size; or use --scale"
+            )
         return 1, 1
-    across, down = scene.georeference.pixel_size(scene.width / 2, scene.height / 2)
+    across, down = pixel_size
     native = sqrt(across * down)
     gsd = options.gsd or _trained_gsd(scene, spec, native)
     # Pixels in degrees are oblong away from the equator, which would squash every object.
@@ -63,6 +66,8 @@ def _trained_gsd(scene: Scene, spec: ModelSpec, native: float) -> float:
         return native
     if native < finest:
         return finest
+    if spec.class_lengths:  # which tell exactly what cannot be seen
+        return native
     log.warning(
         "%s: its %.3g m pixels are much coarser than the model's %s data (%g to %g m), so it "
         "will miss objects; --scale 2 enlarges it",

@@ -28,7 +28,7 @@ def listing(folder="."):
 
 @pytest.fixture
 def archive(harbour):
-    """Three scenes that share a stem, the last with no place on Earth."""
+    """Three scenes that share a stem, the last with no georeference."""
     for folder in ("in/a", "in/b"):
         Path(folder).mkdir(parents=True)
         shutil.copy(HARBOUR, f"{folder}/scene.tif")
@@ -119,7 +119,7 @@ def test_truncated_scenes(harbour, name, share):
         (["text.tif"], "not an image"),
         (["folder"], "holds no images"),
         (["huge.png"], "convert it to a tiled GeoTIFF"),
-        (["a.png", "-o", "a.geojson"], "no place on Earth"),
+        (["a.png", "-o", "a.geojson"], "not georeferenced"),
         (["a.png", "--gsd", 1], "--scale"),
         (["a.png", "--preview", "./a.png"], "one of the inputs"),
         (["a.png", "-o", "link.json"], "one of the inputs"),

@@ -268,7 +268,7 @@ def test_an_aoi_limits_the_work(detector, found, in_utm):
 
 def test_a_failed_write_leaves_what_was_there(detector, harbour, tmp_path):
     Path("a.geojson").write_text("earlier")
-    with pytest.raises(OdetError, match="no place on Earth"):
+    with pytest.raises(OdetError, match="not georeferenced"):
         detector.detect(harbour).save("a.geojson")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
         ("a.geojson", "earlier")

@@ -112,3 +112,8 @@ def test_no_telemetry_is_stored_and_no_heavy_package_imported(tmp_path):
     )
     assert run(sys.executable, "-c", script, env={"HOME": str(home)}).stdout == "set()\n"
     assert list(home.iterdir()) == []
+
+
+def test_importing_leaves_the_hosts_proj_setting_alone():
+    code = "import os, odet_edge; print(os.environ['PROJ_NETWORK'])"
+    assert run(sys.executable, "-c", code, env=os.environ | {"PROJ_NETWORK": "ON"}).stdout == "ON\n"

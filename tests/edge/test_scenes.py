@@ -296,7 +296,7 @@ def test_every_sample_raster_works_with_no_options(data, tmp_path):
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert len(names) == 27
     assert {"cog_gcps.detections.geojson", "cog_nonearth.detections.json"} <= names
-    assert "cog_nonearth.tif has no place on Earth" in result.stderr
+    assert "cog_nonearth.tif is not georeferenced" in result.stderr
 
 
 def test_a_detector_is_thread_safe_and_picklable(detector):

@@ -1,0 +1,97 @@
+"""Merging the full pass's boxes with the coarse pass's, so that each object comes out once.
+
+1. Where both passes boxed one object, the better box stands.
+2. A large box that is filled with better boxes of its class is a row of them, and goes.
+3. Any other box inside a much larger one of its kind is a part of it, such as a plane's tail.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from odet_edge.geometry.iou import overlapping_pairs
+from odet_edge.inference.network import Candidates
+from odet_edge.spec import CoarsePass, ModelSpec
+
+_SAME_OBJECT_IOU = 0.6  # for boxes of two classes: a van is one pass's car and the other's truck
+_LEAST_INSIDE = 0.7  # of a part's area
+_LEAST_AREA_RATIO = 2  # of a whole to its part
+_ROW_COVER = 0.25  # of a large box's area: a tail covers less of a plane, and courts more of a club
+
+
+class _Overlaps(NamedTuple):
+    """Pairs of a large box and any other, as rows of the merged boxes."""
+
+    large: np.ndarray
+    other: np.ndarray
+    iou: np.ndarray
+
+
+def merge_scales(fine: Candidates, coarse: Candidates, spec: ModelSpec) -> Candidates:
+    """Both in pixels of the full resolution, and each after its own NMS. Gives the best first."""
+    assert spec.coarse_pass is not None
+    fine = fine.take(fine.boxes[:, 2] >= spec.coarse_pass.smallest)
+    found = _ranked(fine, coarse, spec.coarse_pass)
+    large = np.flatnonzero(found.boxes[:, 2] >= spec.coarse_pass.shortest)
+    if not len(large):
+        return found
+
+    any_class = np.zeros_like(found.labels)
+    rows, other, iou = overlapping_pairs(
+        found.boxes[large], any_class[large], found.boxes, any_class
+    )
+    overlaps = _Overlaps(large[rows], other, iou)
+    kept = _without_doubles(found, overlaps, spec)
+    kept = _without_rows_and_parts(found, overlaps, kept, spec)
+    found = found.take(kept)
+    return found.take(np.argsort(-found.scores, kind="stable"))
+
+
+def _ranked(fine: Candidates, coarse: Candidates, coarse_pass: CoarsePass) -> Candidates:
+    """By score, but last of all the full pass's longest boxes, which may be only pieces."""
+    found = Candidates.concatenate([fine, coarse])
+    is_oversize = np.zeros(len(found.scores), bool)
+    is_oversize[: len(fine.scores)] = fine.boxes[:, 2] > coarse_pass.longest
+    return found.take(np.lexsort([-found.scores, is_oversize]))
+
+
+def _without_doubles(found: Candidates, overlaps: _Overlaps, spec: ModelSpec) -> np.ndarray:
+    large, other, iou = overlaps
+    is_same_class = found.labels[large] == found.labels[other]
+    is_double = (large != other) & (iou > np.where(is_same_class, spec.nms_iou, _SAME_OBJECT_IOU))
+    pairs = np.sort([large[is_double], other[is_double]], axis=0)
+    kept = np.ones(len(found.scores), bool)
+    for better, worse in sorted(pairs.T.tolist()):
+        if kept[better]:
+            kept[worse] = False
+    return kept
+
+
+def _without_rows_and_parts(
+    found: Candidates, overlaps: _Overlaps, kept: np.ndarray, spec: ModelSpec
+) -> np.ndarray:
+    boxes, scores, labels = found
+    large, other, iou = overlaps
+    areas = boxes[:, 2] * boxes[:, 3]
+    shared = iou / (1 + iou) * (areas[large] + areas[other])
+    is_inside = (shared > _LEAST_INSIDE * areas[other]) & kept[other]
+    is_inside &= areas[large] > _LEAST_AREA_RATIO * areas[other]
+    whole, part = large[is_inside], other[is_inside]
+
+    is_rival = (labels[whole] == labels[part]) & (scores[part] > scores[whole])
+    covered = np.bincount(whole[is_rival], areas[part[is_rival]], minlength=len(areas))
+    kept = kept & (covered <= _ROW_COVER * areas)
+
+    # A doubtful large box, which a low threshold lets through, must not remove sure small ones.
+    is_sure = scores[whole] >= np.minimum(spec.thresholds()[labels[whole]], scores[part])
+    is_part = _part_table(spec)[labels[whole], labels[part]]
+    kept[part[is_part & is_sure & kept[whole]]] = False
+    return kept
+
+
+def _part_table(spec: ModelSpec) -> np.ndarray:
+    """Whether a box of the column's class, inside one of the row's, is only a part of it."""
+    table = np.eye(len(spec.classes), dtype=bool)
+    for whole, parts in spec.class_parts.items():
+        table[spec.classes.index(whole), [spec.classes.index(part) for part in parts]] = True
+    return table
