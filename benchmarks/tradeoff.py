@@ -17,10 +17,22 @@ from odet_export.checkpoint import Checkpoint
 from odet_export.export.exporter import export_onnx
 from odet_export.sources import open_source
 from odet_export.training.data import Data
-from odet_export.training.recipe import load_recipe
+from odet_export.training.recipe import Recipe
 from odet_export.training.start import first_checkpoint
 
 SOURCES = {"YOLO26n-obb": "yolo26n-obb.onnx", "edge-s": "edge.pt"}
+RECIPE = Recipe(
+    classes=("plane", "ship", "small-vehicle", "large-vehicle"),
+    datasets=[
+        {"path": "aerial", "weight": 0.78, "offset": (0.5, 0.5)},
+        {"path": "ssdd", "weight": 0.22, "offset": (0.7, 1.1)},
+    ],
+    crops=(256, 256, 384),
+    batch_size=22,
+    learning_rate=0.003,
+    loss={"auxiliary_weight": 0.08},
+    coarse_pass=False,
+)
 
 
 def train_missing(recipe, data, minutes):
@@ -29,7 +41,7 @@ def train_missing(recipe, data, minutes):
         yolo = ultralytics.InOurLoop("yolo26n-obb", data.classes)
         fit(yolo, recipe, data, minutes).export(1024)
     if not Path(SOURCES["edge-s"]).exists():
-        start = first_checkpoint(recipe, data.classes)
+        start = first_checkpoint(recipe, data)
         weights = fit(start.model(), recipe, data, minutes).state_dict()
         Checkpoint(start.spec, weights).save(SOURCES["edge-s"])
 
@@ -65,8 +77,8 @@ def draw(times, scores, path):
 @click.argument("folder", type=Path)
 @click.option("--minutes", default=10.0, help="On one core, for each model not yet in FOLDER.")
 def main(root, folder, minutes):
-    recipe, threads = load_recipe("edge_starter"), torch.get_num_threads()
-    data = Data.read(recipe, root)
+    recipe, threads = RECIPE, torch.get_num_threads()
+    data = Data.read(recipe, root, folder)
     folder.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         torch.set_num_threads(1)

@@ -14,8 +14,8 @@ from benchmarks.peers import oriented_det as peer
 from benchmarks.timing import mosaic, race, report
 from odet_edge.datasets import read_dataset
 from odet_export.sources import load_checkpoint
+from odet_export.training.batches import Batches
 from odet_export.training.corpus import Corpus
-from odet_export.training.crops import Batches
 from odet_export.training.processes import Process
 from odet_export.training.recipe import Recipe
 from odet_export.training.trainer import Trainer
@@ -44,9 +44,9 @@ def time_steps(weights, config, dataset):
     for precision in ("auto", "float32"):
         plan = recipe.model_copy(update={"precision": precision})
         trainer = Trainer(checkpoint.model(), plan, Process(torch.device("cpu")))
-        work[precision] = partial(trainer.step, *batch, 1e-6)
+        work[precision] = partial(trainer.step, batch, 1e-6)
     with peer.default_backend():
-        times = race(work | {"oriented-det": their_step(peer.load(weights), config, *batch)}, 2)
+        times = race(work | {"oriented-det": their_step(peer.load(weights), config, *batch[:2])}, 2)
     report(
         f"{checkpoint.spec.architecture}: a step on {len(batch[1].boxes)} objects",
         times,

@@ -22,7 +22,7 @@ class _InOurLoop(nn.Module):
         for name, layer in model.named_modules():
             layer.is_output = name.endswith(_OUTPUTS)
 
-    def losses(self, pixels, targets, objective):
+    def losses(self, pixels, targets, objective, unlabelled):
         with torch.autocast("cpu", enabled=False):
             return peer.losses(self.model, self._config, pixels, targets)
 
@@ -47,6 +47,7 @@ def train(config, data, path, minutes, learning_rate):
     model.backbone = _InBFloat16(model.backbone)
 
     recipe = Recipe(crops=(192,), batch_size=6, learning_rate=learning_rate)
-    trained = fit(_InOurLoop(model, config), recipe, Data.read(recipe, Path(data)), minutes).model
+    images = Data.read(recipe, Path(data), Path(path).parent)
+    trained = fit(_InOurLoop(model, config), recipe, images, minutes).model
     trained.backbone = trained.backbone.inner
     peer.save(trained, path)

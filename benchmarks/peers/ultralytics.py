@@ -72,7 +72,7 @@ class InOurLoop(torch.nn.Module):
         for layer in self.network.modules():
             layer.is_output = isinstance(layer, torch.nn.Conv2d) and layer.bias is not None
 
-    def losses(self, pixels, targets, objective):
+    def losses(self, pixels, targets, objective, unlabelled):
         boxes = targets.boxes / torch.tensor([pixels.shape[1]] * 4 + [1])
         boxes[:, 4] = (boxes[:, 4] + torch.pi / 4) % torch.pi - torch.pi / 4
         batch = {"batch_idx": targets.images, "cls": targets.labels, "bboxes": boxes}

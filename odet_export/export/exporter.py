@@ -58,10 +58,12 @@ def export_onnx(
     precision: str = "float32",
     images: Sequence[StrPath] = (),
     force: bool = False,
+    origin: str | None = None,
 ) -> Agreement | None:
     """Write a model file, unless it disagrees with its source. `force` skips that check.
 
-    INT8 is calibrated on `images`. Where there are enough, the check uses others of them.
+    INT8 is calibrated on `images`. Where there are enough, the check uses others of them. `origin`
+    names the source, for `require_replaceable`.
     """
     spec = replace(source.spec, precision=precision)
     count = _WINDOWS if precision == "int8" else _WINDOWS // _CHECKED_SHARE
@@ -97,7 +99,7 @@ def export_onnx(
         raise ModelError(f"{agreement}. Nothing was written; --force writes it anyway")
     answer = KnownAnswer.record(network, spec, built_in_image())
     graph.metadata_props.add(key=known_answer.METADATA_KEY, value=answer.to_json())
-    with replacing(path) as draft:
+    with replacing(path, sealed=True, origin=origin) as draft:
         draft.write_bytes(graph.SerializeToString())
     return agreement
 

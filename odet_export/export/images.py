@@ -1,6 +1,7 @@
 """The windows on which an export is calibrated and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ from odet_edge.geometry import box_corners, normalize_le90
 from odet_edge.inference.network import pad_to
 from odet_edge.inference.tiling import Tiling
 from odet_edge.options import Options
-from odet_edge.scenes import find_scenes, open_scene
+from odet_edge.scenes import Scene, find_scenes, open_scene
 from odet_edge.scenes.resolution import working_scale
 from odet_edge.spec import ModelSpec
 
 _FREE_WINDOW, _FEWEST_WINDOWS = 512, 8
+_COARSE_EVERY = 4  # one scene in this many is seen as the coarse pass sees it
 
 
 def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> list[np.ndarray]:
@@ -29,22 +31,31 @@ def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> lis
     count = min(count, max(_FEWEST_WINDOWS, count * _FREE_WINDOW**2 // side**2))
     windows: list[np.ndarray] = []
     for path in paths:
-        scenes, wanted = _training_scenes(Path(path)), -(-count // len(paths))
-        for index in rng.permutation(len(scenes))[:wanted]:
-            with open_scene(scenes[index]) as native:
-                scene = native.scaled(*working_scale(native, spec, Options()))
-                tiles = tiling.tiles(scene.width, scene.height)
-                quota = len(windows) + max(1, wanted // len(scenes))
-                for window in (tiles[pick].window for pick in rng.permutation(len(tiles))):
-                    if not scene.is_unwritten(window) and np.ptp(
-                        pixels := scene.read(window).pixels
-                    ):
-                        windows.append(pad_to(pixels, *tiling.input_shape(window)))
-                    if len(windows) == quota:
-                        break
+        scenes, wanted = training_scenes(Path(path)), -(-count // len(paths))
+        for turn, index in enumerate(rng.permutation(len(scenes))[:wanted], 1):
+            with open_scene(scenes[index], sensors=spec.gsd_ranges) as native:
+                scale = np.array(working_scale(native, spec, Options()))
+                if spec.coarse_pass and turn % _COARSE_EVERY == 0:
+                    scale = scale / spec.coarse_pass.factor
+                with_data = _windows_with_data(native.scaled(*scale), tiling, rng)
+                windows += islice(with_data, max(1, wanted // len(scenes)))
     if not windows:
         raise SceneError(f"the images in {', '.join(map(str, paths))} are all blank")
     return [windows[index] for index in rng.permutation(len(windows))]
+
+
+def _windows_with_data(
+    scene: Scene, tiling: Tiling, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """In a random order."""
+    tiles = tiling.tiles(scene.width, scene.height)
+    for pick in rng.permutation(len(tiles)):
+        window = tiles[pick].window
+        if scene.is_unwritten(window):
+            continue
+        pixels = scene.read(window).pixels
+        if np.ptp(pixels):
+            yield pad_to(pixels, *tiling.input_shape(window))
 
 
 def built_in_image() -> np.ndarray:
@@ -82,7 +93,7 @@ def built_in_window() -> np.ndarray:
     return (image + grain).clip(0, 255).astype(np.uint8)
 
 
-def _training_scenes(path: Path) -> list[Path]:
+def training_scenes(path: Path) -> list[Path]:
     """The images under `path`. Given a dataset's root, those it is scored on are left out."""
     held_out = held_out_images(path) if path.is_dir() else set()
     if scenes := [scene for scene in find_scenes([path]) if scene not in held_out]:

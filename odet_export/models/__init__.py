@@ -12,6 +12,7 @@ from odet_export.models.faster_rcnn import RotatedFasterRCNN
 from odet_export.models.fcos import RotatedFCOS
 from odet_export.models.losses.matching import Targets
 from odet_export.models.losses.objective import Objective
+from odet_export.models.losses.unlabelled import Unlabelled
 from odet_export.models.oriented_rcnn import OrientedRCNN
 from odet_export.models.retinanet import RotatedRetinaNet
 from odet_export.models.rtmdet import RotatedRTMDet
@@ -37,6 +38,7 @@ __all__ = [
     "Objective",
     "Settings",
     "Targets",
+    "Unlabelled",
     "build_model",
 ]
 

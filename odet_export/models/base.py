@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from odet_export.models.losses.matching import Targets
 from odet_export.models.losses.objective import Objective
+from odet_export.models.losses.unlabelled import Unlabelled
 
 
 class DetectorModule(nn.Module, ABC):
@@ -17,7 +18,13 @@ class DetectorModule(nn.Module, ABC):
         """From one uint8 `[1, H, W, 3]` window: le90 boxes, scores and labels, before NMS."""
 
     @abstractmethod
-    def losses(self, pixels: Tensor, targets: Targets, objective: Objective) -> dict[str, Tensor]:
+    def losses(
+        self,
+        pixels: Tensor,
+        targets: Targets,
+        objective: Objective,
+        unlabelled: Unlabelled | None = None,
+    ) -> dict[str, Tensor]:
         """The weighted loss terms of a uint8 `[B, H, W, 3]` batch."""
 
     def class_rows(self, classes: Sequence[str]) -> list[Hashable]:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -9,8 +10,9 @@ from odet_edge.geometry import normalize_le90
 from odet_export.models.base import DetectorModule
 from odet_export.models.coders import DeltaCoder, facing
 from odet_export.models.losses.matching import Matches, Targets
-from odet_export.models.losses.objective import Objective, full_precision
+from odet_export.models.losses.objective import Objective, counted_sum, full_precision
 from odet_export.models.losses.task_aligned import match_aligned
+from odet_export.models.losses.unlabelled import Unlabelled
 from odet_export.models.pyramid import Predictions, Pyramid
 
 
@@ -36,22 +38,30 @@ class DenseDetector(DetectorModule):
         boxes = normalize_le90(self.decode(codes[rows], rows, pyramid))
         return boxes, scores[rows], logits[rows].argmax(dim=1)
 
-    def losses(self, pixels: Tensor, targets: Targets, objective: Objective) -> dict[str, Tensor]:
+    def losses(
+        self,
+        pixels: Tensor,
+        targets: Targets,
+        objective: Objective,
+        unlabelled: Unlabelled | None = None,
+    ) -> dict[str, Tensor]:
         predicted = self.predict(pixels).in_float32()
         with full_precision(pixels):
-            found, losses = self.score_losses(predicted, targets, objective)
+            excused = self._excused(predicted, unlabelled)
+            found, losses = self.score_losses(predicted, targets, objective, excused)
             each = self.box_losses(
                 found.gather(predicted.codes), found, predicted.pyramid, objective
             )
             return losses | {"box": self.box_weight * found.weighted_mean(each, len(pixels))}
 
     def score_losses(
-        self, predicted: Predictions, targets: Targets, objective: Objective
+        self, predicted: Predictions, targets: Targets, objective: Objective, excused: Tensor
     ) -> tuple[Matches, dict[str, Tensor]]:
         """Match objects to rows, and teach those rows to score their match's quality."""
         logits, found = predicted.logits, match_aligned(predicted, self.decode, targets)
         wanted = found.wanted_scores(logits, found.quality)
-        total = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+        each = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        total = counted_sum(each, wanted, excused)
         return found, {"class": total / found.quality.sum().clamp(min=len(logits))}
 
     def box_losses(
@@ -61,3 +71,14 @@ class DenseDetector(DetectorModule):
         boxes, truth = self.decode(codes, found.rows, pyramid), found.targets.boxes
         errors = DeltaCoder(shift_turns=True).encode(boxes, facing(truth, boxes[:, 4].detach()))
         return objective.box_loss(boxes, truth, errors)
+
+    @torch.no_grad()
+    def _excused(self, predicted: Predictions, unlabelled: Unlabelled | None) -> Tensor:
+        """Which of the `[B, rows, classes]` scores may be high with no label to match."""
+        logits, codes, pyramid = predicted
+        if unlabelled is None:
+            return torch.zeros_like(logits, dtype=torch.bool)
+        count, row_count, _ = codes.shape
+        rows = torch.arange(row_count, device=codes.device).repeat(count)
+        boxes = self.decode(codes.flatten(0, 1), rows, pyramid)
+        return unlabelled.excuses_in_batch(boxes.unflatten(0, (count, row_count)))

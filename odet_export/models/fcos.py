@@ -75,13 +75,13 @@ class RotatedFCOS(DenseDetector):
         return decode_distances(distances, codes[:, 4], points)
 
     def score_losses(
-        self, predicted: Predictions, targets: Targets, objective: Objective
+        self, predicted: Predictions, targets: Targets, objective: Objective, excused: Tensor
     ) -> tuple[Matches, dict[str, Tensor]]:
         found = match_centres(predicted, targets)
         centred = found.gather(predicted.codes)[:, 5]
         total = F.binary_cross_entropy_with_logits(centred, found.quality, reduction="sum")
         return found, {
-            "class": focal_loss(predicted.logits, found.wanted_scores(predicted.logits)),
+            "class": focal_loss(predicted.logits, found.wanted_scores(predicted.logits), excused),
             "centredness": total / max(1, len(centred)),
         }
 

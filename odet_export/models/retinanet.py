@@ -68,13 +68,13 @@ class RotatedRetinaNet(DenseDetector):
         return self._coder.decode(codes, self._anchors.at(rows, pyramid))
 
     def score_losses(
-        self, predicted: Predictions, targets: Targets, objective: Objective
+        self, predicted: Predictions, targets: Targets, objective: Objective, excused: Tensor
     ) -> tuple[Matches, dict[str, Tensor]]:
         found, ignored = match_anchors(
             predicted, self._anchors, targets, targets.boxes, objective, _UNDECIDED_IOU
         )
-        logits = predicted.logits
-        return found, {"class": focal_loss(logits, found.wanted_scores(logits), ignored)}
+        wanted = found.wanted_scores(predicted.logits)
+        return found, {"class": focal_loss(predicted.logits, wanted, excused | ignored[..., None])}
 
     def box_losses(
         self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective

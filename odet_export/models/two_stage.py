@@ -17,12 +17,13 @@ from odet_export.models.layers import RARE, Normalize, as_output, joint_conv
 from odet_export.models.losses.by_overlap import match_anchors, sample_regions
 from odet_export.models.losses.matching import Targets
 from odet_export.models.losses.objective import Objective, focal_loss, full_precision, smooth_l1
+from odet_export.models.losses.unlabelled import Unlabelled
 from odet_export.models.pyramid import Predictions, vector
 from odet_export.models.settings import Settings
 
 POOLED_SIDE = 7
-# Proposals under a floor are dropped. An export finds it in the graph by this value, to raise it.
-NO_FLOOR = -54321.0
+# Proposals under a floor are dropped. An export finds the comparison in the graph, and raises it.
+_NO_FLOOR = -1e4  # as a logit
 _ALWAYS_KEPT = 100
 _POOLED_LEVELS = 4
 _BAND = 64  # px
@@ -109,19 +110,31 @@ class TwoStageDetector(DetectorModule):
         boxes = normalize_le90(self._coder.decode(deltas[rows], regions[rows]))
         return without_slivers(boxes, scores, labels)
 
-    def losses(self, pixels: Tensor, targets: Targets, objective: Objective) -> dict[str, Tensor]:
+    def losses(
+        self,
+        pixels: Tensor,
+        targets: Targets,
+        objective: Objective,
+        unlabelled: Unlabelled | None = None,
+    ) -> dict[str, Tensor]:
         levels, proposed, size = self._propose(pixels)
         proposed = proposed.in_float32()
         with full_precision(pixels):
-            losses = self._proposal_losses(proposed, targets, objective)
-            regions, objects, pooled = self._sample(levels, proposed, size, targets, objective)
+            losses = self._proposal_losses(proposed, targets, objective, unlabelled)
+            samples = self._sample(levels, proposed, size, targets, objective)
+            regions, images, objects, pooled = samples
         logits, deltas = (values.float() for values in self.roi_head(pooled))
         with full_precision(pixels):
             hit, wanted = objects >= 0, F.pad(targets.labels + 1, (0, 1))[objects]
             truth = targets.boxes[objects[hit]]
             each = self._coder.losses(deltas[hit], regions[hit], truth, objective)
             box_loss = each.sum() / max(1, len(each))
-            return losses | {"class": F.cross_entropy(logits, wanted), "box": box_loss}
+            # For a region with no label, any class that may be unlabelled there is right too.
+            is_right = F.one_hot(wanted, logits.shape[1]).bool()
+            if unlabelled is not None:
+                is_right[:, 1:] |= unlabelled.excuses(regions, images) & ~hit[:, None]
+            log_chances = logits.log_softmax(dim=1).masked_fill(~is_right, -torch.inf)
+            return losses | {"class": -log_chances.logsumexp(dim=1).mean(), "box": box_loss}
 
     def class_rows(self, classes: Sequence[str]) -> list[Hashable]:
         return [None, *classes]
@@ -137,7 +150,7 @@ class TwoStageDetector(DetectorModule):
         best, rows = logits.topk(count.min())  # type: ignore[arg-type]
         anchors = self._anchors.at(rows, proposed.pyramid)
         regions, usable = self.decode_proposals(proposed.codes.squeeze(0)[rows], anchors, size)
-        is_likely = (best >= NO_FLOOR) | (best >= best[:_ALWAYS_KEPT].min())
+        is_likely = (best >= _NO_FLOOR) | (best >= best[:_ALWAYS_KEPT].min())
         kept = (usable & is_likely).nonzero()[:most, 0]
         regions = regions[kept]
         apart = nms(box_envelopes(regions), best[kept].sigmoid(), settings.rpn_nms_threshold)
@@ -152,7 +165,11 @@ class TwoStageDetector(DetectorModule):
         return levels[:_POOLED_LEVELS], proposed, size
 
     def _proposal_losses(
-        self, proposed: Predictions, targets: Targets, objective: Objective
+        self,
+        proposed: Predictions,
+        targets: Targets,
+        objective: Objective,
+        unlabelled: Unlabelled | None,
     ) -> dict[str, Tensor]:
         anything = targets._replace(labels=torch.zeros_like(targets.labels))
         found, ignored = match_anchors(
@@ -161,8 +178,12 @@ class TwoStageDetector(DetectorModule):
         anchors = self._anchors.at(found.rows, proposed.pyramid)
         errors = found.gather(proposed.codes) - self.encode_proposals(found.targets.boxes, anchors)
         wanted = found.wanted_scores(proposed.logits)
+        if unlabelled is not None:
+            rows = torch.arange(wanted.shape[1], device=wanted.device)
+            every_anchor = self._anchors.at(rows, proposed.pyramid).expand(len(wanted), -1, -1)
+            ignored = ignored | unlabelled.excuses_in_batch(every_anchor).any(dim=2)
         return {
-            "proposal score": focal_loss(proposed.logits, wanted, ignored),
+            "proposal score": focal_loss(proposed.logits, wanted, ignored[..., None]),
             "proposal box": found.weighted_mean(smooth_l1(errors).sum(dim=1), len(wanted)) / 2,
         }
 
@@ -174,7 +195,7 @@ class TwoStageDetector(DetectorModule):
         targets: Targets,
         objective: Objective,
     ) -> tuple[Tensor, ...]:
-        """The batch's regions to train on, each one's object or -1, and their samples."""
+        """The batch's regions to train on, each one's image and object or -1, and samples."""
         count, samples = max(_FEWEST_REGIONS, int(size.prod()) // _PIXELS_PER_REGION), []
         logits, codes, pyramid = proposed
         by_image = (part.float().split(1) for part in (logits.detach(), codes.detach(), *levels))
@@ -186,7 +207,7 @@ class TwoStageDetector(DetectorModule):
             regions, owners = sample_regions(offered, perfect, objective, count)
             order, pooled = self._pool_by_level(regions, maps, pyramid.strides)
             owners = F.pad(objects, (0, 1), value=-1)[owners]
-            samples.append((regions[order], owners[order], pooled))
+            samples.append((regions[order], torch.full_like(order, image), owners[order], pooled))
         return tuple(map(torch.cat, zip(*samples, strict=True)))
 
     def _pool_by_level(

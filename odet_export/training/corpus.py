@@ -1,41 +1,27 @@
 """One dataset's training images, ready to be drawn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from odet_edge.datasets import LabelledImage
 from odet_edge.geometry.iou import has_area
-from odet_edge.scenes import SceneInfo, Window, open_scene
+from odet_export.training.image_cache import ImageCache, Pixels
+from odet_export.training.recipe import Source
 
-CACHE_BYTES = 3 << 30
-_LARGEST_READ_WHOLE = 16 << 20  # pixels, where the format can be read in parts
-
-
-@dataclass(frozen=True)
-class StoredPixels:
-    """Stands for the array of a scene that stays on disk: a slice reads that part."""
-
-    scene: SceneInfo
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.scene.height, self.scene.width
-
-    def __getitem__(self, place: tuple[slice, slice]) -> np.ndarray:
-        rows, columns = place
-        with self.scene.reopen() as scene:
-            return scene.read(Window(columns.start, rows.start, columns.stop, rows.stop)).pixels
+# A label of this name marks background that fooled a model. Crops are drawn around it.
+FALSE_ALARM = "false-alarm"
 
 
-class LabelledPixels(NamedTuple):
-    pixels: np.ndarray | StoredPixels
+class Objects(NamedTuple):
     boxes: np.ndarray
     labels: np.ndarray
+    ignored: np.ndarray  # neither object nor background
+
+    def take(self, rows: Any) -> "Objects":
+        return Objects(self.boxes[rows], self.labels[rows], self.ignored[rows])
 
 
 class Corpus:
@@ -45,47 +31,57 @@ class Corpus:
         self,
         images: Sequence[LabelledImage],
         classes: Sequence[str],
-        cache_bytes: int = CACHE_BYTES,
+        source: Source | None = None,
+        cache: ImageCache | None = None,
     ) -> None:
+        self.source = source or Source()
+        self.unlabelled_below = np.array([self.source.unlabelled_below(name) for name in classes])
+        self._cache = cache or ImageCache()
         self._paths = [image.path for image in images]
-        self._objects = []
-        for image in images:
-            labels = image.labels(classes)
-            wanted = (labels >= 0) & has_area(image.boxes)
-            self._objects.append((image.boxes[wanted], labels[wanted]))
-        counts = [np.bincount(labels, minlength=len(classes)) for _, labels in self._objects]
-        self._counts = np.array(counts)
-        appeal = np.sqrt(self._counts)
-        appeal /= np.sqrt(appeal.sum(axis=0)).clip(min=1)
-        self._cumulative_appeal = appeal.cumsum()
-        self._pixels: dict[Path, np.ndarray | StoredPixels] = {}
-        self._room = cache_bytes
+        self._class_count = len(classes)
+        self._marked = [self._read_objects(image, [*classes, FALSE_ALARM]) for image in images]
+
+        counts = [
+            np.bincount(marked.labels[~marked.ignored], minlength=len(classes) + 1)
+            for marked in self._marked
+        ]
+        weights = np.sqrt(counts)  # by image and class
+        if self.source.focus:
+            weights *= np.isin([*classes, FALSE_ALARM], self.source.focus)
+        weights /= np.sqrt(weights.sum(axis=0)).clip(min=1)
+        self._cumulative_weights = weights.cumsum()
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def size(self, index: int) -> np.ndarray:
+        return np.array(self._cache.size(self._paths[index]), float)
+
+    def pixels(self, index: int, reduction: int = 1) -> Pixels:
+        return self._cache.pixels(self._paths[index], reduction)
+
+    def objects(self, index: int) -> Objects:
+        marked = self._marked[index]
+        return marked.take(marked.labels < self._class_count)
 
     def occupied_squares(self, side: int) -> int:
         """How many tiles of this side would hold an object, if the images were cut up."""
-        return sum(len(np.unique(boxes[:, :2] // side, axis=0)) for boxes, _ in self._objects)
+        cells = (marked.boxes[:, :2] * self.source.scale // side for marked in self._marked)
+        return sum(len(np.unique(occupied, axis=0)) for occupied in cells)
 
-    def any_image(self, rng: Generator) -> LabelledPixels:
-        return self._example(int(rng.integers(len(self._paths))))
+    def draw_focus(self, rng: Generator) -> tuple[int, np.ndarray | None]:
+        """An image, and the box of an object or false alarm in it if the dataset has any."""
+        total = self._cumulative_weights[-1]
+        if not total:
+            return int(rng.integers(len(self))), None
+        cell = int(self._cumulative_weights.searchsorted(rng.uniform(0, total), side="right"))
+        index, label = divmod(cell, self._class_count + 1)
+        marked = self._marked[index]
+        return index, rng.choice(marked.boxes[(marked.labels == label) & ~marked.ignored])
 
-    def image_with_object(self, rng: Generator) -> tuple[LabelledPixels, np.ndarray | None]:
-        """An image and the centre of one of its objects, if the dataset has any."""
-        if not self._cumulative_appeal[-1]:
-            return self.any_image(rng), None
-        draw = rng.uniform(0, self._cumulative_appeal[-1])
-        cell = int(self._cumulative_appeal.searchsorted(draw, side="right"))
-        index, label = divmod(cell, self._counts.shape[1])
-        example = self._example(index)
-        return example, rng.choice(example.boxes[example.labels == label])[:2]
-
-    def _example(self, index: int) -> LabelledPixels:
-        path = self._paths[index]
-        if path not in self._pixels:
-            with open_scene(path) as scene:
-                area = scene.width * scene.height
-                is_picture = path.suffix.lower() in (".png", ".jpg", ".jpeg")
-                # Draws are random, so no order of eviction would beat keeping the first that fit.
-                is_kept = 3 * area <= self._room and (is_picture or area <= _LARGEST_READ_WHOLE)
-                self._pixels[path] = scene.read_all() if is_kept else StoredPixels(scene.info)
-                self._room -= 3 * area * is_kept
-        return LabelledPixels(self._pixels[path], *self._objects[index])
+    def _read_objects(self, image: LabelledImage, names: Sequence[str]) -> Objects:
+        labels = image.labels(names)
+        ignores_difficult = self.source.difficult == "ignore"
+        ignored = image.difficult if ignores_difficult else np.zeros(len(labels), bool)
+        boxes = image.boxes + [*self.source.offset, 0, 0, 0]
+        return Objects(boxes, labels, ignored).take((labels >= 0) & has_area(boxes))

@@ -1,120 +1,137 @@
-"""Training batches: turned, scaled and mirrored crops, mostly around objects."""
+"""Training crops: turned, scaled and mirrored, and mostly around objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import log2
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 from numpy.random import Generator
 
 from odet_edge.geometry import transform_boxes
 from odet_edge.geometry.iou import intersection_area
 from odet_edge.scenes import Window
-from odet_export.models import Targets
-from odet_export.training.corpus import Corpus, LabelledPixels
+from odet_edge.spec import CoarsePass
+from odet_export.training.corpus import Corpus, Objects
+from odet_export.training.image_cache import Pixels
 from odet_export.training.photometric import blank_crop, vary_appearance
-from odet_export.training.recipe import Augmentation, Recipe
+from odet_export.training.placement import View, draw_matrix, draw_reduction, draw_view
+from odet_export.training.recipe import Augmentation
+from odet_export.training.supervision import supervise, unlabelled_map
 
 cv2.setNumThreads(0)  # on crops this small, its threads only fight PyTorch's
 
 # An object cut by an edge keeps its whole box; with less than this in view it is background.
 _LEAST_VISIBLE = 0.3
+# An image that would fill less of a crop's side than this shares the crop with three others.
+_LEAST_COVER = 0.7
+_SMALLEST_MOSAIC_CELL = 64  # px: a smaller one would show an object without its surroundings
+_NODATA_LEVELS = (0, 0, 0, 128, 255)
 
 
 class Crop(NamedTuple):
     pixels: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
+    unlabelled: np.ndarray  # as `Unlabelled.lengths` has it for one image
 
 
 @dataclass(frozen=True)
-class Batches(torch.utils.data.Dataset[tuple[torch.Tensor, Targets]]):
-    """The batch of each step. It depends on the seed and the step alone, so a run can resume."""
+class Cropper:
+    corpus: Corpus
+    amounts: Augmentation
+    coarse_pass: CoarsePass | None = None
 
-    corpora: Sequence[Corpus]
-    recipe: Recipe
-    rank: int = 0
+    def draw(self, side: int, rng: Generator) -> Crop:
+        is_blank = rng.random() < self.amounts.blank
+        crop = self._draw_blank(side, rng) if is_blank else self._draw_real(side, rng)
+        return crop._replace(pixels=vary_appearance(crop.pixels, self.amounts, rng))
 
-    def __getitem__(self, step: int) -> tuple[torch.Tensor, Targets]:
-        recipe = self.recipe
-        side = recipe.crops[step % len(recipe.crops)]
-        count = max(2, round(recipe.batch_size * (recipe.crops[0] / side) ** 2))
-        pixels, boxes, labels = zip(*self.samples(count, side, step), strict=True)
-        images = np.repeat(np.arange(count), [len(part) for part in labels])
-        columns = np.concatenate(boxes).astype(np.float32), np.concatenate(labels), images
-        return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, columns))
+    def _draw_blank(self, side: int, rng: Generator) -> Crop:
+        nothing = Objects(np.zeros((0, 5)), np.zeros(0, int), np.zeros(0, bool))
+        unlabelled = unlabelled_map(nothing, np.zeros_like(self.corpus.unlabelled_below), side)
+        return Crop(blank_crop(side, rng), nothing.boxes, nothing.labels, unlabelled)
 
-    def samples(self, count: int, side: int, step: int = 0) -> list[Crop]:
-        recipe, crops = self.recipe, []
-        rng = np.random.default_rng([recipe.seed, step, self.rank])
-        weights = np.array([source.weight for source in recipe.datasets])
-        for pick in rng.choice(len(weights), count, p=weights / weights.sum()):
-            crops.append(draw_crop(self.corpora[pick], side, recipe.augmentation, rng))
-            if recipe.datasets[pick].keep_offset:
-                crops[-1].boxes[:, :2] -= recipe.datasets[pick].offset
-        return crops
+    def _draw_real(self, side: int, rng: Generator) -> Crop:
+        index, focus = self._draw_image(rng)
+        angle, scale = draw_view(self.amounts, rng)
+        scale *= self.corpus.source.scale
+        length = None if focus is None else focus[2] * scale
+        scale /= draw_reduction(length, self.coarse_pass, rng)
+        return self._fill(side, index, focus, View(angle, scale), rng)
+
+    def _draw_image(self, rng: Generator) -> tuple[int, np.ndarray | None]:
+        if rng.random() < self.amounts.background:
+            return int(rng.integers(len(self.corpus))), None
+        return self.corpus.draw_focus(rng)
+
+    def _fill(
+        self, side: int, index: int, focus: np.ndarray | None, view: View, rng: Generator
+    ) -> Crop:
+        """A crop of this image or, if it is too small for one, a mosaic of it and others."""
+        size = self.corpus.size(index)
+        is_small = view.scale * np.sqrt(size.prod()) < _LEAST_COVER * side
+        if is_small and side >= 2 * _SMALLEST_MOSAIC_CELL:
+            images = [(index, focus), *(self._draw_image(rng) for _ in range(3))]
+            return _mosaic([self._fill(side // 2, *image, view, rng) for image in images])
+
+        matrix = draw_matrix(size, focus, view, side, rng)
+        # Warping samples only the nearest pixels, so it starts from a copy near the right size.
+        reduction = 2 ** max(0, round(-log2(view.scale)))
+        source = self.corpus.pixels(index, reduction)
+        nodata = int(rng.choice(_NODATA_LEVELS))
+        pixels = _warp(source, matrix * [reduction, reduction, 1], side, nodata)
+
+        objects = _objects_in_view(self.corpus.objects(index), size, matrix, side)
+        unlabelled_below = self.corpus.unlabelled_below * view.scale
+        taught, unlabelled = supervise(objects, unlabelled_below, side, self.coarse_pass, rng)
+        return Crop(pixels, taught.boxes, taught.labels, unlabelled)
 
 
-def draw_crop(corpus: Corpus, side: int, amounts: Augmentation, rng: Generator) -> Crop:
-    if rng.random() < amounts.blank:
-        blank = blank_crop(side, rng)
-        source, focus = LabelledPixels(blank, np.zeros((0, 5)), np.zeros(0, int)), None
-    elif rng.random() < amounts.background:
-        source, focus = corpus.any_image(rng), None
-    else:
-        source, focus = corpus.image_with_object(rng)
-    matrix = _placement(source.pixels.shape[:2], focus, side, amounts, rng)
-    nodata = int(rng.choice([0, 0, 0, 128, 255]))
-    crop = warp(source, matrix, side, nodata)
-    return crop._replace(pixels=vary_appearance(crop.pixels, amounts, rng))
+def _source_area(matrix: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half sides of the part of an image that a crop shows."""
+    inverse = np.linalg.inv(matrix[:, :2])
+    centre = inverse @ (side / 2 - matrix[:, 2])
+    reach = np.abs(inverse).sum(axis=1) * side / 2 + 2
+    return centre, reach
 
 
-def warp(source: LabelledPixels, matrix: np.ndarray, side: int, fill: int) -> Crop:
-    """Move pixels and boxes together through a 2x3 `matrix` into a square crop."""
-    linear, shift, (height, width) = matrix[:, :2], matrix[:, 2], source.pixels.shape[:2]
-    inverse = np.linalg.inv(linear)
-    centre, reach = inverse @ (side / 2 - shift), np.abs(inverse).sum(axis=1) * side / 2 + 2
-    area = Window(*map(int, (*(centre - reach), *(centre + reach)))).within(width, height)
+def _warp(source: Pixels, matrix: np.ndarray, side: int, nodata: int) -> np.ndarray:
+    height, width = source.shape[:2]
+    centre, reach = _source_area(matrix, side)
+    area = Window(*map(int, centre - reach), *map(int, centre + reach)).within(width, height)
+    linear = matrix[:, :2]
     # OpenCV puts a pixel's centre on whole numbers, half a pixel from our convention.
-    local = np.column_stack([linear, shift + linear @ (np.array(area[:2]) + 0.5) - 0.5])
-    pixels = cv2.warpAffine(
-        source.pixels[area.slices], local, (side, side), borderValue=(fill,) * 3
-    )
+    shift = matrix[:, 2] + linear @ [area.left + 0.5, area.top + 0.5] - 0.5
+    local = np.column_stack([linear, shift])
+    return cv2.warpAffine(source[area.slices], local, (side, side), borderValue=(nodata,) * 3)
 
+
+def _objects_in_view(objects: Objects, size: np.ndarray, matrix: np.ndarray, side: int) -> Objects:
     # A scene can hold many thousands of objects, and a crop a few.
-    near = (np.abs(source.boxes[:, :2] - centre) < reach + source.boxes[:, 2:3]).all(axis=1)
-    boxes = transform_boxes(source.boxes[near], matrix)
-    visible = visible_share(boxes, side, side) * visible_share(source.boxes[near], height, width)
-    kept = visible >= _LEAST_VISIBLE
-    return Crop(pixels, boxes[kept], source.labels[near][kept])
+    centre, reach = _source_area(matrix, side)
+    distances = np.abs(objects.boxes[:, :2] - centre)
+    near = objects.take((distances < reach + objects.boxes[:, 2:3]).all(axis=1))
+    if not len(near.labels):
+        return near
+    moved = near._replace(boxes=transform_boxes(near.boxes, matrix))
+    both = np.stack([moved.boxes, near.boxes])
+    frames = np.array([[[side / 2, side / 2, side, side, 0]], [[*size / 2, *size, 0]]])
+    # The share that is in the crop, times the share that is in the image.
+    visible = intersection_area(both, frames) / (both[..., 2] * both[..., 3])
+    return moved.take(visible.prod(axis=0) >= _LEAST_VISIBLE)
 
 
-def visible_share(boxes: np.ndarray, height: int, width: int) -> np.ndarray:
-    frame = np.array([width / 2, height / 2, width, height, 0])
-    return intersection_area(boxes, frame) / (boxes[:, 2] * boxes[:, 3])
-
-
-def _placement(
-    shape: tuple[int, ...],
-    focus: np.ndarray | None,
-    side: int,
-    amounts: Augmentation,
-    rng: Generator,
-) -> np.ndarray:
-    # The crops that are not turned freely keep their pixels as sharp as a scene's.
-    resample = rng.random() < amounts.rotate
-    angle = rng.uniform(0, 2 * np.pi) if resample else rng.integers(4) * np.pi / 2
-    scale = 1.0
-    if resample or amounts.rotate == 0:
-        span = amounts.far_scale if rng.random() < amounts.far_scale_share else amounts.scale
-        scale = np.exp(rng.uniform(*np.log(sorted(span))))
-    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
-    linear = np.array([[cos, -sin], [sin, cos]]) * [rng.choice([-1, 1]), 1]
-
-    size, reach = np.array(shape[::-1], float), side / scale / 2
-    centre = rng.uniform(0, size) if focus is None else focus + rng.uniform(-0.7, 0.7, 2) * reach
-    margin = np.minimum(0.9 * reach, size / 2)  # little of the crop is wasted outside the image
-    centre = centre.clip(margin, size - margin).round()
-    return np.column_stack([linear, side / 2 - linear @ centre])
+def _mosaic(cells: Sequence[Crop]) -> Crop:
+    """Four crops as one, in reading order."""
+    pixels, boxes, labels, unlabelled = zip(*cells, strict=True)
+    side = len(pixels[0])
+    corners = [(0, 0), (side, 0), (0, side), (side, side)]
+    moved = [part + [x, y, 0, 0, 0] for part, (x, y) in zip(boxes, corners, strict=True)]
+    return Crop(
+        np.vstack([np.hstack(pixels[:2]), np.hstack(pixels[2:])]),
+        np.concatenate(moved),
+        np.concatenate(labels),
+        np.block([list(unlabelled[:2]), list(unlabelled[2:])]),
+    )

@@ -1,42 +1,95 @@
 """The images and classes that a recipe asks for."""
 
+import hashlib
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from odet_edge.datasets import LabelledImage, read_dataset
+from odet_edge.datasets import Dataset, LabelledImage, hold_out
 from odet_edge.errors import DatasetError
 from odet_edge.geometry.iou import has_area
-from odet_export.training.recipe import Recipe
+from odet_export.training.corpus import FALSE_ALARM, Corpus
+from odet_export.training.image_cache import ImageCache
+from odet_export.training.recipe import Recipe, Source
+from odet_export.training.validation import ValidationSet
 
 log = logging.getLogger(__name__)
+
+_SAMPLED_BYTES = 1024  # of each image, for the fingerprint: reading all of them would take minutes
 
 
 @dataclass(frozen=True)
 class Data:
     classes: tuple[str, ...]
-    training: list[list[LabelledImage]]  # by dataset
-    validation: dict[str, list[LabelledImage]]  # of the datasets that have some
+    sources: list[Source]  # those that are trained on
+    training: list[list[LabelledImage]]  # for each of them
+    validation: dict[str, ValidationSet]  # by name, of the datasets that have a val split
+    provenance: str = ""  # what a model's origin should say of these images
 
     @classmethod
-    def read(cls, recipe: Recipe, folder: Path) -> Self:
-        training, validation = [], {}
+    def read(cls, recipe: Recipe, folder: Path, run_folder: Path) -> Self:
+        names, sources, training = [], [], []
+        validation: dict[str, ValidationSet] = {}
         for source in recipe.datasets:
             root = folder / source.path
-            splits = [read_dataset(root, split) for split in ("train", "val")]
-            _warn_of_unused(root, splits[0], source.rename)
-            train, val = ([image.renamed(source.rename) for image in split] for split in splits)
-            if not train:
-                raise DatasetError(f"{root} has no images in its train split")
-            training.append([replace(i, boxes=i.boxes + [*source.offset, 0, 0, 0]) for i in train])
-            if val:
-                validation[root.resolve().name if source.path == "." else source.path] = val
-            else:
-                log.warning("%s has no val split, so it will not be scored", root)
+            dataset = Dataset(root)
+            if val := [image.renamed(source.rename) for image in dataset.read("val")]:
+                validation.setdefault(_name_of(source, root), ValidationSet(val, source))
+            if source.weight:
+                names.append(_name_of(source, root))
+                sources.append(source)
+                training.append(_training_images(root, dataset.read("train"), source))
         classes = _choose_classes(recipe, [image for part in training for image in part])
-        return cls(classes, training, validation)
+        data = cls(classes, sources, training, validation)
+        return data if validation else data.with_hold_out(names, run_folder)
+
+    def with_hold_out(self, names: Sequence[str], run_folder: Path) -> Self:
+        """With a val split, under each of these names, taken out of each training set."""
+        training, validation = [], {}
+        for name, images, source in zip(names, self.training, self.sources, strict=True):
+            train, val, description = hold_out(images, run_folder)
+            log.warning("there is no val split for %s: %s", name, description)
+            training.append(train)
+            if val:
+                validation[name] = ValidationSet(val, source)
+        return replace(self, training=training, validation=validation)
+
+    def corpora(self, cache: ImageCache) -> list[Corpus]:
+        pairs = zip(self.training, self.sources, strict=True)
+        return [Corpus(images, self.classes, source, cache) for images, source in pairs]
+
+    def fingerprint(self) -> str:
+        """Changes with the training images or their labels, but not with where they are kept."""
+        parts = (sorted(map(_image_fingerprint, images)) for images in self.training)
+        return hashlib.sha256(b"".join(digest for part in parts for digest in part)).hexdigest()
+
+
+def file_fingerprint(path: Path) -> bytes:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(size // 2)
+        sample = file.read(_SAMPLED_BYTES)
+    return hashlib.sha256(ascii([path.name, size]).encode() + sample).digest()
+
+
+def _image_fingerprint(image: LabelledImage) -> bytes:
+    labels = [image.boxes.round(2).tolist(), image.names.tolist(), image.difficult.tolist()]
+    return hashlib.sha256(file_fingerprint(image.path) + ascii(labels).encode()).digest()
+
+
+def _name_of(source: Source, root: Path) -> str:
+    return root.resolve().name if source.path == "." else source.path
+
+
+def _training_images(
+    root: Path, images: Sequence[LabelledImage], source: Source
+) -> list[LabelledImage]:
+    if not images:
+        raise DatasetError(f"{root} has no images in its train split")
+    _warn_of_unused(root, images, source.rename)
+    return [image.renamed(source.rename) for image in images]
 
 
 def _warn_of_unused(root: Path, images: Sequence[LabelledImage], renamed: Iterable[str]) -> None:
@@ -49,6 +102,7 @@ def _warn_of_unused(root: Path, images: Sequence[LabelledImage], renamed: Iterab
 
 def _choose_classes(recipe: Recipe, images: Sequence[LabelledImage]) -> tuple[str, ...]:
     labelled = {name.casefold(): str(name) for image in images for name in image.names}
+    labelled.pop(FALSE_ALARM, None)
     classes = recipe.classes or tuple(labelled[key] for key in sorted(labelled))
     if not classes:
         raise DatasetError("the training images have no labelled objects")
@@ -56,4 +110,9 @@ def _choose_classes(recipe: Recipe, images: Sequence[LabelledImage]) -> tuple[st
         raise DatasetError(f"no training image has an object of class {', '.join(missing)}")
     if labelled:
         log.info("not in the recipe, so background: %s", ", ".join(sorted(labelled.values())))
+    named = {*recipe.class_lengths, *recipe.class_parts}.union(*recipe.class_parts.values())
+    for source in recipe.datasets:
+        named.update(source.focus or (), source.labelled or (), source.labelled_from)
+    if unknown := sorted(named - set(classes)):
+        raise DatasetError(f"the recipe names {unknown[0]!r}, which is not one of its classes")
     return classes

@@ -14,8 +14,12 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
     is_grey = np.array_equal(pixels[::8, ::8, 0], pixels[::8, ::8, 2])
     if rng.random() < amounts.grey and not is_grey:
         pixels, is_grey = cv2.transform(pixels, np.tile(rng.dirichlet(_LUMA * 12), (3, 1))), True
+    if rng.random() < amounts.speckle:
+        return _as_radar(pixels, rng)
     if rng.random() < amounts.colour:
         pixels = _recolour(pixels, is_grey, rng)
+        if rng.random() < amounts.haze:
+            pixels = _flatten(pixels, rng)
     if rng.random() < amounts.degrade:
         if rng.random() < 0.5:
             return cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.4, 1.1))
@@ -37,13 +41,39 @@ def _recolour(pixels: np.ndarray, is_grey: bool, rng: Generator) -> np.ndarray:
     return cv2.LUT(pixels, _to_bytes(255 * (levels / 255).clip(0, 1) ** gamma))
 
 
+def _flatten(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    """Less contrast at any level of grey, as haze, dusk or a logarithmic display gives."""
+    contrast = rng.uniform(0.35, 0.9)
+    black = rng.uniform(0, 0.8) * (1 - contrast)
+    gamma = rng.uniform(0.5, 1.1)
+    levels = black + contrast * np.linspace(0, 1, 256) ** gamma
+    return cv2.LUT(pixels, _to_bytes(255 * levels))
+
+
+def _as_radar(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    """Optical ground as radar might show it: bright slopes and edges, under speckle."""
+    side = len(pixels)
+    grey = pixels.mean(axis=2, dtype=np.float32) + 1
+    slope = np.abs(cv2.Sobel(cv2.GaussianBlur(grey, (5, 5), 1), cv2.CV_32F, 1, 0))
+    backscatter = (grey / grey.mean()) ** rng.uniform(1, 3)
+    backscatter += rng.uniform(0, 0.7) * slope / (slope.mean() + 1)
+    grain = round(side / rng.uniform(1, 2))
+    speckle = cv2.resize(_speckle(grain, rng), (side, side))
+    amplitude = backscatter * speckle * rng.uniform(20, 90) / backscatter.mean()
+    return np.repeat(_to_bytes(amplitude)[..., None], 3, axis=2)
+
+
+def _speckle(side: int, rng: Generator) -> np.ndarray:
+    looks = rng.uniform(1, 5)
+    return np.sqrt(rng.gamma(looks, 1 / looks, (side, side)))
+
+
 def blank_crop(side: int, rng: Generator) -> np.ndarray:
     """Flat colour, sensor noise, swell or radar speckle: what most of a real scene is."""
     channels = rng.choice([1, 3])
     grain = round(side / rng.choice([1, 1, 1.5, 2, 3, 6]))
     if rng.random() < 0.4:
-        looks = rng.uniform(1, 5)
-        texture = np.sqrt(rng.gamma(looks, 1 / looks, (grain, grain, 1))) * rng.uniform(5, 110)
+        texture = _speckle(grain, rng) * rng.uniform(5, 110)
     else:
         spread = rng.choice([0, 3, 10, 25, 70])
         noise = rng.normal(0, spread, (grain, round(grain * rng.uniform(0.4, 1)), channels))

@@ -36,7 +36,7 @@ def draw_progress(history: Sequence[Mapping[str, Any]], path: Path) -> None:
 @rc_context(_PLAIN_TEXT)
 def draw_samples(crops: Sequence[Crop], classes: Sequence[str], path: Path) -> None:
     figure = Figure((10, 10.4), layout="constrained")
-    for axes, (pixels, boxes, labels) in zip(figure.subplots(4, 4).flat, crops, strict=True):
+    for axes, (pixels, boxes, labels, _) in zip(figure.subplots(4, 4).flat, crops, strict=True):
         axes.imshow(pixels, extent=(0, len(pixels), len(pixels), 0))
         colours = list(map(class_colour, labels))
         outlines = PolyCollection(list(box_corners(boxes)), facecolors="none", edgecolors=colours)

@@ -1,6 +1,7 @@
 """Where a run computes: on one device, or on one for each process that `torchrun` started."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,18 @@ class Process:
         """The first process alone validates and writes."""
         return self.rank == 0
 
+    def describe(self) -> str:
+        """The device and its threads, and why it is not the GPU if there is one."""
+        threads = torch.get_num_threads()
+        text = f"{self.device} with {threads} thread{'s' * (threads != 1)}"
+        if self.device.type == "cuda":
+            text += f" ({torch.cuda.get_device_name(self.device)})"
+        if self.count > 1:
+            text += f", in each of {self.count} processes"
+        if self.device.type == "cpu" and (cause := _why_no_gpu()):
+            text += f", and not on the GPU: {cause}"
+        return text
+
     def leaders(self, value: float) -> float:
         """The first process's `value`. Every process must ask."""
         shared = [value]
@@ -44,7 +57,10 @@ def this_process(kind: str = "auto") -> Iterator[Process]:
     }
     kind = next(name for name in present if present[name]) if kind == "auto" else kind
     if not present[kind]:
-        raise OptionError(f"PyTorch finds no {kind} device to train on")
+        cause = _why_no_gpu()
+        raise OptionError(
+            f"PyTorch finds no {kind} device to train on{f': {cause}' if cause else ''}"
+        )
     device = torch.device(kind)
     if kind == "cuda":
         device = torch.device(kind, int(os.environ.get("LOCAL_RANK", "0")))
@@ -60,3 +76,16 @@ def this_process(kind: str = "auto") -> Iterator[Process]:
         yield Process(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+def _why_no_gpu() -> str | None:
+    """Why PyTorch cannot use the GPU that this machine has, if it has one and PyTorch cannot."""
+    if torch.backends.mps.is_built() and not torch.backends.mps.is_available():
+        return "this Mac or its macOS is too old for PyTorch's MPS"
+    if torch.cuda.is_available() or not shutil.which("nvidia-smi"):
+        return None
+    if torch.version.cuda is None:
+        return "this PyTorch was built without CUDA"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides it"
+    return f"this PyTorch needs a driver for CUDA {torch.version.cuda}; nvidia-smi shows yours"

@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import files
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -36,18 +37,6 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Source(_Section):
-    """One dataset of the mix."""
-
-    path: str = "."
-    weight: Positive = 1
-    rename: dict[str, str] = {}
-    # Added to the training labels. Flips would turn a constant error in them into noise.
-    offset: tuple[FiniteFloat, FiniteFloat] = (0, 0)
-    # Taken off again after the flips, so that the model draws its boxes where these labels do.
-    keep_offset: bool = False
-
-
 class Augmentation(_Section):
     """The share of crops that gets each change, and its range."""
 
@@ -56,10 +45,40 @@ class Augmentation(_Section):
     far_scale: tuple[Positive, Positive] = (0.5, 2.5)
     far_scale_share: Share = 0.15
     colour: Share = 0.8
+    haze: Share = 0.12  # of those that change colour
     grey: Share = 0.15
     degrade: Share = 0.15
+    speckle: Share = 0
     background: Share = 0.15
     blank: Share = 0.02
+
+
+class Source(_Section):
+    """One dataset of the mix."""
+
+    path: str = "."
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1  # at 0 it is only scored
+    rename: dict[str, str] = {}
+    # Added to the training labels. Flips would turn a constant error in them into noise.
+    offset: tuple[FiniteFloat, FiniteFloat] = (0, 0)
+    # Taken off again after the flips, so that the model draws its boxes where these labels do.
+    keep_offset: bool = False
+    scale: Annotated[float, Field(ge=1 / 64, le=16)] = 1
+    focus: tuple[str, ...] | None = None  # the classes that crops are drawn around
+    labelled: tuple[str, ...] | None = None
+    labelled_from: dict[str, Positive] = {}
+    difficult: Literal["object", "ignore"] = "object"
+    augmentation: dict[str, Any] = {}
+
+    @field_validator("augmentation")
+    @classmethod
+    def _is_augmentation(cls, changes: dict[str, Any]) -> dict[str, Any]:
+        return Augmentation.model_validate(changes).model_dump(include=set(changes))
+
+    def unlabelled_below(self, name: str) -> float:
+        """The length in pixels under which objects of this class may have no label."""
+        is_labelled = self.labelled is None or name in self.labelled
+        return self.labelled_from.get(name, 0 if is_labelled else inf)
 
 
 class Recipe(_Section):
@@ -83,6 +102,10 @@ class Recipe(_Section):
     augmentation: Augmentation = Augmentation()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     gsd_ranges: dict[Literal["optical", "sar"], tuple[Positive, Positive]] = {}
+    class_lengths: dict[str, tuple[Positive, Positive]] = {}
+    class_parts: dict[str, list[str]] = {}
+    nms_across_classes: bool = False
+    coarse_pass: bool | None = None  # by default, for the edge family
     licence: str = ""
 
     @field_validator("architecture")
@@ -110,6 +133,19 @@ class Recipe(_Section):
         if any(epoch >= (self.epochs or 0) for epoch in self.milestones):
             raise ValueError("milestones are counted in epochs, and must be under `epochs`")
         return self
+
+    @model_validator(mode="after")
+    def _has_data_and_sound_ranges(self) -> Self:
+        if not any(source.weight for source in self.datasets):
+            raise ValueError("some dataset needs a weight above 0")
+        if any(
+            low > high for low, high in [*self.gsd_ranges.values(), *self.class_lengths.values()]
+        ):
+            raise ValueError("in gsd_ranges and class_lengths, the lower value comes first")
+        return self
+
+    def augmentation_of(self, source: Source) -> Augmentation:
+        return self.augmentation.model_copy(update=source.augmentation)
 
     def settled(self, architecture: str) -> Self:
         """With the defaults that depend on the model, which `init` may be the one to name."""

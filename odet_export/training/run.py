@@ -1,9 +1,10 @@
-"""A training run: its folder, its loop, and its checkpoints."""
+"""A training run: its loop, and resuming it."""
 
-import json
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
+from math import ceil
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -12,15 +13,17 @@ import torch
 from tqdm import tqdm
 
 from odet_edge.errors import OptionError, OutputError
-from odet_edge.files import StrPath, replacing, require_writable
+from odet_edge.files import StrPath
 from odet_edge.inference.providers import usable_cores
-from odet_export.checkpoint import RUN_FILE, Checkpoint
-from odet_export.training.corpus import CACHE_BYTES, Corpus
-from odet_export.training.crops import Batches
+from odet_export.checkpoint import Checkpoint
+from odet_export.torch_network import TorchNetwork
+from odet_export.training.batches import Batch, Batches
 from odet_export.training.data import Data
-from odet_export.training.pictures import SAMPLE_COUNT, draw_progress, draw_samples
+from odet_export.training.image_cache import ImageCache
+from odet_export.training.pictures import SAMPLE_COUNT
 from odet_export.training.processes import Process
 from odet_export.training.recipe import Recipe
+from odet_export.training.run_folder import RunFolder
 from odet_export.training.schedule import Schedule
 from odet_export.training.start import first_checkpoint
 from odet_export.training.trainer import Trainer
@@ -33,6 +36,7 @@ _SAVES_PER_RUN = 20  # at least, so that a short run can resume too
 _VALIDATIONS = 5
 _VALIDATION_SHARE = 0.02  # of a time budget: a slower validation is kept for the end
 _MOST_WORKERS = 8
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class Run:
@@ -41,55 +45,63 @@ class Run:
     def __init__(
         self,
         recipe: Recipe,
-        data: StrPath,
+        data: StrPath | Data,
         folder: StrPath,
         minutes: float | None,
         process: Process,
     ) -> None:
         self._schedule = Schedule(recipe.steps, None if minutes is None else 60 * minutes)
-        self._folder, self._process = Path(folder), process
-        require_writable(self._folder, is_folder=True)
-        self._data = Data.read(recipe, Path(data))
-        is_resumed = (self._folder / RUN_FILE).exists()
-        start = (
-            Checkpoint.load(folder) if is_resumed else first_checkpoint(recipe, self._data.classes)
-        )
-        self._spec, self._settings, self._parentage = start.spec, start.settings, start.spec.origin
+        self._process = process
+        self._folder = RunFolder(folder)
+        if not isinstance(data, Data):
+            data = Data.read(recipe, Path(data), Path(folder))
+        self._data = data
+        self._fingerprint = data.fingerprint()
+
+        start = Checkpoint.load(folder) if self._folder.has_run else first_checkpoint(recipe, data)
+        self._spec = start.spec
+        self._settings = start.settings
+        self._parentage = start.spec.origin
         self._recipe = recipe = recipe.settled(start.spec.architecture)
 
-        # On a CPU, workers would only take cores from the model.
-        spare_cores = 0 if process.device.type == "cpu" else usable_cores() // process.count
-        self._workers = min(_MOST_WORKERS, spare_cores)
-        cache = CACHE_BYTES // max(1, self._workers) // len(recipe.datasets)
-        corpora = [Corpus(part, self._data.classes, cache) for part in self._data.training]
-        self._batches = Batches(corpora, recipe, process.rank)
+        self._cache = ImageCache(self._folder.image_cache, start.spec.gsd_ranges)
+        corpora = data.corpora(self._cache)
+        self._batches = Batches(corpora, recipe, start.spec.coarse_pass, process.rank)
         if recipe.epochs:
-            crops = recipe.epochs * sum(c.occupied_squares(recipe.crops[0]) for c in corpora)
-            self._schedule.steps = -(-crops // (recipe.batch_size * process.count))
+            squares = sum(corpus.occupied_squares(recipe.crops[0]) for corpus in corpora)
+            self._schedule.steps = ceil(
+                recipe.epochs * squares / (recipe.batch_size * process.count)
+            )
             self._schedule.drops = [epoch / recipe.epochs for epoch in recipe.milestones]
 
         self._trainer = Trainer(start.model(), recipe, process)
         self._history: list[dict[str, Any]] = []
         self._closing_seconds = 0.0
-        if is_resumed:
+        if self._folder.has_run:
             self._resume(start)
 
     def train(self) -> Checkpoint:
-        schedule, trainer, leads = self._schedule, self._trainer, self._process.leads
-        if schedule.progress == 1:
-            log.info("%s has already finished", self._folder)
+        if self._schedule.progress == 1:
+            log.info("%s has already finished", self._folder.path)
             return self._checkpoint()
-        if leads:
-            self._open_folder()
-        loader = torch.utils.data.DataLoader(
-            self._batches, batch_size=None, sampler=count(trainer.steps), num_workers=self._workers
-        )
-        layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        saved_at, recent, hidden = monotonic(), [], None if leads else True
-        with tqdm(total=1, initial=schedule.progress, bar_format=layout, disable=hidden) as bar:
-            for pixels, targets in loader:
+        log.info("training on %s", self._process.describe())
+        if self._process.leads:
+            samples = self._batches.samples(SAMPLE_COUNT, self._recipe.crops[0])
+            self._folder.begin(self._checkpoint(), self._recipe, samples)
+        self._take_steps()
+        if self._process.leads:
+            self._cache.remove()
+        return self._checkpoint()
+
+    def _take_steps(self) -> None:
+        schedule, trainer, leads = self._schedule, self._trainer, self._process.leads
+        saved_at = monotonic()
+        recent = []
+        hidden = None if leads else True
+        with tqdm(total=1, initial=schedule.progress, bar_format=_BAR, disable=hidden) as bar:
+            for batch in self._loader():
                 rate = self._recipe.learning_rate * schedule.rate_factor()
-                recent.append(trainer.step(pixels, targets, rate))
+                recent.append(trainer.step(batch, rate))
                 before = schedule.progress
                 schedule.tick(trainer.steps, self._closing_seconds)
                 schedule.progress = self._process.leaders(schedule.progress)  # clocks differ
@@ -100,16 +112,17 @@ class Run:
                 if overdue or _passes_mark(before, schedule.progress, _SAVES_PER_RUN):
                     if leads:
                         self._record(recent, self._is_time_to_validate(before))
-                    saved_at, recent = monotonic(), []
+                    saved_at = monotonic()
+                    recent = []
                 if schedule.progress == 1:
-                    break
-        return self._checkpoint()
+                    return
 
-    def _open_folder(self) -> None:
-        samples = self._batches.samples(SAMPLE_COUNT, self._recipe.crops[0])
-        self._checkpoint().save(self._folder / RUN_FILE)
-        self._write("recipe.json", [self._recipe.model_dump_json(indent=2)])
-        draw_samples(samples, self._spec.classes, self._folder / "samples.png")
+    def _loader(self) -> Iterable[Batch]:
+        # On a CPU, workers would only take cores from the model.
+        is_cpu = self._process.device.type == "cpu"
+        workers = 0 if is_cpu else min(_MOST_WORKERS, usable_cores() // self._process.count)
+        steps = count(self._trainer.steps)
+        return torch.utils.data.DataLoader(self._batches, None, sampler=steps, num_workers=workers)
 
     def _is_time_to_validate(self, before: float) -> bool:
         progress, budget = self._schedule.progress, self._schedule.budget
@@ -126,25 +139,22 @@ class Run:
         }
         self._history.append(entry)
         if with_validation and self._data.validation:
-            entry["map50"], score = validate(
-                self._trainer.average, self._spec, self._data.validation
-            )
-            self._spec = replace(self._spec, score_threshold=score)
-            scores = (f"{100 * value:.1f} on {name}" for name, value in entry["map50"].items())
-            log.info("step %d: mAP50 %s", steps, ", ".join(scores))
-        self._checkpoint().save(self._folder / RUN_FILE)
-        self._write("log.jsonl", list(map(json.dumps, self._history)))
+            network = TorchNetwork(self._trainer.average)
+            entry["map50"], self._spec = validate(network, self._spec, self._data.validation)
+            scores = [f"{100 * value:.1f} on {name}" for name, value in entry["map50"].items()]
+            if scores:
+                log.info("step %d: mAP50 %s", steps, ", ".join(scores))
+            elif self._schedule.progress == 1:
+                log.warning("val has no objects of the model's classes, so the run has no score")
+        self._folder.save(self._checkpoint(), self._history)
         if with_validation:
-            draw_progress(self._history, self._folder / "progress.png")
+            self._folder.plot(self._history)
             self._closing_seconds = 1.2 * (monotonic() - started)
-
-    def _write(self, name: str, lines: list[str]) -> None:
-        with replacing(self._folder / name) as draft:
-            draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def _checkpoint(self) -> Checkpoint:
         state = {
             "recipe": self._recipe.model_dump_json(),
+            "data": self._fingerprint,
             "budget": self._schedule.budget,
             "progress": self._schedule.progress,
             "spent": self._schedule.spent,
@@ -153,6 +163,8 @@ class Run:
             "trainer": self._trainer.state_dict(),
         }
         origin = f"trained by odet-export for {self._trainer.steps:,} steps"
+        if self._data.provenance:
+            origin += f" on {self._data.provenance}"
         spec = replace(
             self._spec, origin="; before that, ".join(filter(None, [origin, self._parentage]))
         )
@@ -166,8 +178,13 @@ class Run:
             or saved.spec.classes != self._data.classes
         ):
             raise OutputError(
-                f"{self._folder} holds a run of another recipe or other classes: "
+                f"{self._folder.path} holds a run of another recipe or other classes: "
                 "choose a new folder"
+            )
+        if state.get("data", self._fingerprint) != self._fingerprint:  # 0.1.0 kept none
+            raise OutputError(
+                f"{self._folder.path} holds a run on other images or labels: choose a new folder, "
+                "and give this one as --init to go on from its weights"
             )
         self._history, self._parentage = state["history"], state["parentage"]
         self._trainer.load_state_dict(state["trainer"])

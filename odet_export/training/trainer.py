@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from odet_edge.errors import OptionError
-from odet_export.models import DetectorModule, Objective, Targets
+from odet_export.models import DetectorModule, Objective, Targets, Unlabelled
+from odet_export.training.batches import Batch
 from odet_export.training.optimizer import Optimizers
 from odet_export.training.processes import Process
 from odet_export.training.recipe import Recipe
+from odet_export.training.verdict import TrainingError
 
 _AVERAGE_DECAY = 0.999
 _MAX_GRADIENT_NORM = 10.0
@@ -24,8 +25,10 @@ class _Losses(nn.Module):
         super().__init__()
         self.model, self._objective = model, objective
 
-    def forward(self, pixels: Tensor, *targets: Tensor) -> dict[str, Tensor]:
-        return self.model.losses(pixels, Targets(*targets), self._objective)
+    def forward(self, batch: Batch, device: torch.device) -> dict[str, Tensor]:
+        targets = Targets(*(column.to(device) for column in batch.targets))
+        unlabelled = Unlabelled(batch.unlabelled.to(device)) if batch.unlabelled.any() else None
+        return self.model.losses(batch.pixels.to(device), targets, self._objective, unlabelled)
 
 
 class Trainer:
@@ -49,11 +52,11 @@ class Trainer:
         self._autocast = torch.autocast(device.type, precision, name != "float32")
         self._scaler = torch.GradScaler(device.type, enabled=name == "float16")
 
-    def step(self, pixels: Tensor, targets: Targets, learning_rate: float) -> dict[str, float]:
+    def step(self, batch: Batch, learning_rate: float) -> dict[str, float]:
         # Regions are sampled at random, and a resumed run must draw the same ones.
         torch.manual_seed(hash((self._seed, self.steps, self._process.rank)))
         with self._autocast:
-            losses = self._losses(*(part.to(self._process.device) for part in (pixels, *targets)))
+            losses = self._losses(batch, self._process.device)
         terms = torch.stack(list(losses.values()))
         self._model.zero_grad()
         self._scaler.scale(terms.sum()).backward()
@@ -63,7 +66,7 @@ class Trainer:
             self._optimizers.step(learning_rate)
         # In float16 an overflow is how the scaler finds its scale, and only costs the step.
         elif not (self._scaler.is_enabled() and terms.isfinite().all()):
-            raise OptionError(f"training diverged at step {self.steps}: lower learning_rate")
+            raise TrainingError(f"training diverged at step {self.steps}: lower learning_rate")
         self._scaler.update()
         self.steps += 1
         # Early on, the average spans the last twentieth of the steps so far.

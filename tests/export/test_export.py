@@ -21,7 +21,7 @@ from odet_export.export.images import sample_windows
 from odet_export.published import config as configs
 from odet_export.published.zoo import ZOO
 from odet_export.sources import load_checkpoint
-from tests.support import HARBOUR, assert_refused, f1, invoke, local_server, run
+from tests.support import HARBOUR, ROOT, assert_refused, f1, invoke, local_server, run
 
 COCO_OF_B = {"images": [{"id": 1, "file_name": "b.png"}], "annotations": [], "categories": []}
 
@@ -277,3 +277,17 @@ def test_a_download_is_verified_and_then_works_offline(published, tmp_path):
         requests.clear()
         assert run(sys.executable, "-c", script, digest, env=hub).stdout == "0.2\n"
         assert requests == []
+
+
+def test_an_export_replaces_only_its_own_unedited_model():
+    def export(*arguments):
+        return invoke("onnx", *arguments, "--force", command=cli.main)
+
+    for folder in ("a", "b"):
+        Checkpoint.load(ROOT / "tests/releases/0.1.0/run").halved().save(f"{folder}/best.pt")
+    assert [export("a/best.pt").exit_code for _ in range(2)] == [0, 0]
+    assert_refused(export("b/best.pt"), "another source", "--overwrite")
+    Path("best.onnx").write_bytes(b"the user's own")
+    assert_refused(export("a/best.pt", "-o", "best.onnx"), "--overwrite")
+    assert export("b/best.pt", "--overwrite").exit_code == 0
+    assert Detector("best.onnx").spec.architecture == "edge-n"

@@ -14,12 +14,15 @@ import torch
 from odet_edge import Detector, rotated_iou
 from odet_edge.datasets import LabelledImage, read_dataset
 from odet_edge.geometry import box_corners, from_opencv
+from odet_edge.spec import CoarsePass
 from odet_export import cli
 from odet_export.checkpoint import Checkpoint
+from odet_export.training.batches import Batches
 from odet_export.training.corpus import Corpus
-from odet_export.training.crops import Batches, draw_crop
+from odet_export.training.crops import Cropper
+from odet_export.training.image_cache import ImageCache
 from odet_export.training.muon import Muon
-from odet_export.training.recipe import Augmentation, Recipe, built_in_recipes, load_recipe
+from odet_export.training.recipe import Augmentation, Recipe, Source, built_in_recipes, load_recipe
 from odet_export.training.trainer import Trainer
 from tests.export.conftest import FAMILIES, PLAIN, recipe_file, train
 from tests.support import BIN, UTM, assert_refused, invoke, random_boxes, write_raster
@@ -27,7 +30,8 @@ from tests.support import BIN, UTM, assert_refused, invoke, random_boxes, write_
 
 def test_from_labelled_images_to_int8_boxes(bars):
     result = train(recipe_file(steps=500, learning_rate=0.005), "--data", bars, "-o", "run")
-    assert "mAP50" in result.stderr
+    assert (result.exit_code, "mAP50" in result.stderr) == (0, True)
+    assert "training on cpu with" in result.stderr
     assert invoke("onnx", "run", "--int8", bars, command=cli.main).exit_code == 0
     detector = Detector("run-int8.onnx")
     for image in read_dataset(bars, "val"):
@@ -61,16 +65,17 @@ def test_fine_tuning_keeps_the_known_classes_and_the_starters_terms(bars):
     recipe = recipe_file(
         architecture="edge-s", init="starter", datasets=renaming, steps=1, learning_rate=1e-9
     )
-    train(recipe, "--data", bars, "-o", "run")
+    assert "Academic use only" in train(recipe, "--data", bars, "-o", "run").stderr
     tuned, starter = Checkpoint.load("run"), Checkpoint.load("starter")
     assert (tuned.spec.classes, tuned.spec.licence) == (("green", "ship"), starter.spec.licence)
     assert tuned.spec.origin.endswith(f"1 steps; before that, {starter.spec.origin}")
     ours, theirs = (c.weights["network.outputs.0.weight"].float() for c in (tuned, starter))
-    torch.testing.assert_close(ours[1:], theirs[[1, *range(4, 11)]])
+    torch.testing.assert_close(ours[1:], theirs[[1, *range(-7, 0)]])
 
 
 def test_minutes_take_over_from_steps(bars):
-    train(recipe_file(steps=10**9), "--data", bars, "-o", "run", "--minutes", 0.05)
+    result = train(recipe_file(steps=10**9), "--data", bars, "-o", "run", "--minutes", 0.002)
+    assert_refused(result, "too few to learn")
     assert Checkpoint.load("run").training["progress"] == 1
 
 
@@ -85,6 +90,10 @@ def test_minutes_take_over_from_steps(bars):
         ({"crops": [100]}, "multiple of 32"),
         ({"architecture": "edge-xl"}, "edge-n, edge-s, edge-m"),
         ({"classes": ["red", "blue"]}, "class blue"),
+        ({"datasets": [{"labelled": ["blue"]}]}, "'blue', which is not one of its classes"),
+        ({"datasets": [{"weight": 0}]}, "weight above 0"),
+        ({"datasets": [{"augmentation": {"hase": 1}}]}, "unknown key"),
+        ({"class_lengths": {"red": [9, 2]}}, "lower value comes first"),
         ({"datasets": [{"path": "train/images"}]}, "not a dataset"),
     ],
 )
@@ -105,12 +114,12 @@ def test_every_family_has_its_dota_recipes():
 def test_augmented_boxes_stay_on_their_pixels(bars):
     corpus, rng = Corpus(read_dataset(bars, "train"), ["green", "red"]), np.random.default_rng(0)
     errors = []
-    for _ in range(60):
-        pixels, boxes, labels = draw_crop(corpus, 160, Augmentation(**PLAIN), rng)
+    for _ in range(120):  # in crops too small for a mosaic, whose seams would cut the bars
+        pixels, boxes, labels, _ = Cropper(corpus, Augmentation(**PLAIN)).draw(120, rng)
         green = (pixels[..., 1].astype(int) - pixels[..., 0] > 90).astype("u1")
         outlines, _ = cv2.findContours(green, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         seen = from_opencv([cv2.minAreaRect(outline) for outline in outlines]) + [0.5, 0.5, 0, 0, 0]
-        whole = boxes[(labels == 0) & (np.abs(box_corners(boxes) - 80) < 78).all(axis=(1, 2))]
+        whole = boxes[(labels == 0) & (np.abs(box_corners(boxes) - 60) < 58).all(axis=(1, 2))]
         for box, iou in zip(whole, rotated_iou(whole, seen), strict=True):
             assert iou.max() > 0.75
             errors.append(seen[iou.argmax(), :2] - box[:2])
@@ -121,8 +130,12 @@ def test_augmented_boxes_stay_on_their_pixels(bars):
 def test_a_scene_too_large_to_hold_gives_the_crops_of_one_in_memory(harbour):
     write_raster("a.tif", harbour.astype("u2") * 40, tiled=True)
     image = LabelledImage(Path("a.tif"), random_boxes(0, 40, 500), np.array(["a"] * 40), None)
-    held, streamed = (Batches([Corpus([image], ["a"], room)], Recipe()) for room in (1 << 30, 0))
+    held, streamed = (
+        Batches([Corpus([image], ["a"], cache=ImageCache(folder))], Recipe(), CoarsePass())
+        for folder in (Path("cache"), None)
+    )
     torch.testing.assert_close(held[3], streamed[3], rtol=0, atol=0)
+    assert len(list(Path("cache").iterdir())) > 1  # the image, and reductions of it
 
 
 def test_a_scene_of_ten_gigapixels_trains():
@@ -141,16 +154,15 @@ def test_a_scene_of_ten_gigapixels_trains():
     boxes = np.array([[70_015.0, 90_005, 30, 10, 0]])
     corpus = Corpus([LabelledImage(Path("a.tif"), boxes, np.array(["a"]), None)], ["a"])
     amounts = Augmentation(**PLAIN, background=0)
-    pixels, ((x, y, *_),), _ = draw_crop(corpus, 128, amounts, np.random.default_rng(0))
+    pixels, ((x, y, *_),), *_ = Cropper(corpus, amounts).draw(128, np.random.default_rng(0))
     assert pixels[int(y), int(x), 0] == 200
 
 
 def test_a_kept_offset_points_the_same_way_in_every_crop(bars):
-    corpus = Corpus(read_dataset(bars, "train"), ["green", "red"])
-    plain, kept = (
-        Batches([corpus], Recipe(datasets=[{"offset": (1, 2), "keep_offset": keep}]))[0][1].boxes
-        for keep in (False, True)
-    )
+    images = read_dataset(bars, "train")
+    sources = (Source(offset=(1, 2), keep_offset=keep) for keep in (False, True))
+    corpora = (Corpus(images, ["green", "red"], source) for source in sources)
+    plain, kept = (Batches([corpus], Recipe())[0].targets.boxes for corpus in corpora)
     torch.testing.assert_close(
         plain - kept, torch.tensor([1.0, 2, 0, 0, 0]).expand_as(kept), atol=1e-4, rtol=0
     )
@@ -214,3 +226,46 @@ def test_muon_in_float32_steps_as_pytorchs_does_in_bfloat16(shape):
         optimizer.param_groups[0]["lr"] = 0.1
         optimizer.step()
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
+def test_a_run_that_finds_nothing_is_no_success(bars):
+    for _ in range(2):  # nor when it is asked again
+        result = train(recipe_file(steps=1, learning_rate=1e-9), "--data", bars, "-o", "run")
+        assert_refused(result, "finds none of its val objects")
+
+
+def test_a_run_resumes_on_moved_data_but_not_on_other_data(bars):
+    recipe = recipe_file(steps=1)
+    train(recipe, "--data", bars, "-o", "run")
+    for name in ("moved", "relabelled", "repainted"):
+        shutil.copytree(bars, name)
+    shutil.copy(bars / "train/labelTxt/1.txt", "relabelled/train/labelTxt/0.txt")
+    shutil.copy(bars / "train/images/1.png", "repainted/train/images/0.png")
+    assert "already finished" in train(recipe, "--data", "moved", "-o", "run").stderr
+    for name in ("relabelled", "repainted"):
+        assert_refused(train(recipe, "--data", name, "-o", "run"), "other images or labels")
+
+
+def test_a_run_replaces_no_file_of_the_users(bars):
+    before = Path(recipe_file(steps=1)).read_bytes()
+    assert_refused(train("recipe.json", "--data", bars, "-o", "."), "would replace its recipe.json")
+    assert Path("recipe.json").read_bytes() == before
+
+
+def test_with_no_val_split_one_is_held_out(bars):
+    shutil.copytree(bars / "train", "data")
+    assert "held out" in train(recipe_file(steps=1), "--data", "data", "-o", "run").stderr
+    assert "data" in Checkpoint.load("run").training["history"][-1]["map50"]
+
+
+def test_a_model_records_its_datas_resolution_and_lengths(one_image):
+    shutil.copytree(one_image, "data")
+    pixels = cv2.imread("data/0.png")
+    Path("data/0.png").unlink()
+    write_raster("data/0.tif", pixels)  # 0.5 m
+    train(recipe_file(steps=1), "--data", "data", "-o", "run")
+    spec = Checkpoint.load("run").spec
+    assert spec.gsd_ranges == {"optical": pytest.approx((0.5, 0.5), rel=0.01)}
+    (image,) = read_dataset(one_image, "train")
+    metres = image.boxes[image.names == "red", 2] / 2
+    assert spec.class_lengths["red"] == pytest.approx((min(metres) / 2, max(metres) * 2), rel=0.01)

@@ -45,6 +45,7 @@ def overfitted(one_image, tmp_path_factory):
 def test_every_family_overfits_and_exports(overfitted, one_image, family):
     assert invoke("onnx", overfitted(family), "-o", "run.onnx", command=cli.main).exit_code == 0
     detector = Detector("run.onnx")
+    assert (detector.spec.window, detector.spec.free_windows) == (512, False)
     for image in read_dataset(one_image, "train"):
         found = detector.detect(image.path, score=0.05)[: len(image.boxes)]
         iou = rotated_iou(image.boxes, found.boxes)
@@ -52,6 +53,7 @@ def test_every_family_overfits_and_exports(overfitted, one_image, family):
         assert found.labels[iou.argmax(axis=1)].tolist() == [0, 1, 0, 1]
 
 
+@pytest.mark.xdist_group("oriented_rcnn")
 def test_int8_drops_background_proposals_and_keeps_the_objects(overfitted, one_image):
     pixels = np.asarray(Image.open(one_image / "0.png"))
     Image.fromarray(np.tile(pixels, (3, 3, 1))).save("a.png")
@@ -120,10 +122,10 @@ def test_a_start_that_cannot_be(bars, changes, cause):
     assert not Path("run").exists()
 
 
-def test_two_processes_share_their_gradients(bars):
+def test_two_processes_share_their_gradients(one_image):
     """One step of SGD is linear in the gradient, so theirs is the mean of each one's own."""
     keys = {"steps": 1, "optimizer": "sgd", "learning_rate": 1, "precision": "float32"}
-    arguments = [recipe_file(**keys), "--data", bars, "-o"]
+    arguments = [recipe_file(**keys), "--data", one_image, "-o"]
     launch = [
         BIN / "torchrun",
         "--nproc-per-node=2",
@@ -136,7 +138,13 @@ def test_two_processes_share_their_gradients(bars):
     )
     assert done.stderr.count("`odet-export onnx` exports it") == 1
     alone = [
-        Run(load_recipe(arguments[0]), bars, f"run{rank}", None, Process(torch.device("cpu"), rank))
+        Run(
+            load_recipe(arguments[0]),
+            one_image,
+            f"run{rank}",
+            None,
+            Process(torch.device("cpu"), rank),
+        )
         .train()
         .weights["network.outputs.0.weight"]
         for rank in range(2)

@@ -41,11 +41,15 @@ def smooth_l1(errors: Tensor) -> Tensor:
     return F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=0.2)
 
 
-def focal_loss(logits: Tensor, wanted: Tensor, ignored: Tensor | None = None) -> Tensor:
-    """Over `[B, rows, classes]` but for the `ignored` rows, for each positive."""
-    each = sigmoid_focal_loss(logits, wanted).sum(dim=2)
-    total = each.sum() if ignored is None else each.masked_fill(ignored, 0).sum()
+def focal_loss(logits: Tensor, wanted: Tensor, excused: Tensor) -> Tensor:
+    """Over `[B, rows, classes]`, for each positive."""
+    total = counted_sum(sigmoid_focal_loss(logits, wanted), wanted, excused)
     return total / wanted.sum().clamp(min=len(logits))
+
+
+def counted_sum(losses: Tensor, wanted: Tensor, excused: Tensor) -> Tensor:
+    """The sum of the scores' losses, without the negatives that are `excused`."""
+    return losses.masked_fill(excused & (wanted == 0), 0).sum()
 
 
 def full_precision(like: Tensor) -> torch.autocast:
