@@ -4,6 +4,10 @@ DEMO := $(CURDIR)/.venv-demo
 GPU := $(CURDIR)/.venv-gpu
 DEVICE ?= cuda
 DATA ?= ../shared/data
+CORPUS ?= ../corpus
+STARTER_SETS := dota-tiles dota-scenes hrsc sentinel2 sea towns land
+# The recipe's other classes are taught so as not to be taken for these, but score too low to ship.
+STARTER_CLASSES := plane,ship,small-vehicle,large-vehicle,harbor,storage-tank,swimming-pool,tennis-court
 
 export PATH := $(DEV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
@@ -56,9 +60,19 @@ bench: $(DEV)/.installed
 	python -m benchmarks.tradeoff $(DATA) runs/tradeoff
 
 # Each trains a bundled model, or resumes it, and replaces its files.
-starter: $(DEV)/.installed
-	odet-export train edge_starter --data $(DATA) -o runs/starter
-	python -m odet_export.bundle runs/starter starter $(DATA)/aerial $(DATA)/ssdd
+starter: runs/starter-data
+	odet-export train edge_starter --data $< -o runs/starter
+	python -m odet_export.bundle runs/starter starter --classes $(STARTER_CLASSES) \
+		$(addprefix $</,dota-tiles hrsc ssdd sentinel2)
+
+# The datasets side by side, with the false alarms that the present starter gives in three of them.
+runs/starter-data: | $(DEV)/.installed
+	rm -rf $@.new && mkdir -p $@.new
+	ln -s $(abspath $(addprefix $(CORPUS)/,$(STARTER_SETS)) $(DATA)/ssdd) $@.new
+	odet-export mine $(CORPUS)/sea-unlabelled --unlabelled -o $@.new/mined/sea-unlabelled
+	odet-export mine $(CORPUS)/towns --classes plane,ship,harbor,storage-tank -o $@.new/mined/towns
+	odet-export mine $(CORPUS)/land -o $@.new/mined/land
+	mv $@.new $@
 
 sar-ships: $(DEV)/.installed
 	odet-export train edge_ssdd --data $(DATA)/ssdd -o runs/sar-ships

@@ -39,7 +39,7 @@ def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
     torch.manual_seed(recipe.seed)
     model = build_model(architecture, len(data.classes), settings)
     if parent:
-        _inherit(model, data.classes, parent)
+        inherit(model, data.classes, parent)
     elif recipe.imagenet:
         if not isinstance(backbone := getattr(model, "backbone", None), TimmFPN):
             raise OptionError(f"timm has no ImageNet weights for the backbone of {architecture}")
@@ -87,7 +87,7 @@ def joined_terms(ours: str, inherited: str) -> str:
     return inherited if ours in inherited else f"{ours} {inherited}"
 
 
-def _inherit(model: DetectorModule, classes: Sequence[str], parent: Checkpoint) -> None:
+def inherit(model: DetectorModule, classes: Sequence[str], parent: Checkpoint) -> None:
     """Copy the parent's weights. In the layers that score classes, rows go by class name."""
     trained = parent.model()
     names = trained.class_rows([name.casefold() for name in parent.spec.classes])
