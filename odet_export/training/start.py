@@ -19,7 +19,7 @@ from odet_export.training.survey import Survey, fitted_coarse_pass, survey
 
 log = logging.getLogger(__name__)
 
-_SMALLEST_WINDOW, _LARGEST_OVERLAP = 512, 200
+_LARGEST_OVERLAP = 200  # px, as the published models have it
 
 
 def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
@@ -70,8 +70,8 @@ def _first_spec(recipe: Recipe, data: Data, architecture: str) -> ModelSpec:
     )
     if is_edge:
         return spec
-    # The other families see the whole window, so it stays near the size that they trained on.
-    side = max(_SMALLEST_WINDOW, *recipe.crops)
+    # The other families see the whole window, so it keeps the size that they trained on.
+    side = max(recipe.crops)
     return replace(spec, window=side, overlap=min(_LARGEST_OVERLAP, side // 4), free_windows=False)
 
 

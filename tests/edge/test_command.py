@@ -166,9 +166,9 @@ def test_bad_input_gets_one_line_and_no_output(arguments, cause):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 2', "upgrade odet-edge"),
+        ('"format_version": 2', '"format_version": 3', "upgrade odet-edge"),
         ('"window": ', '"window": -', "damaged spec"),
-        (', "ship", "small-vehicle", "large-vehicle"', "", "classes"),
+        (', "ship", "small-vehicle", "large-vehicle"', "", "damaged spec"),
     ],
 )
 def test_a_spec_that_cannot_be_trusted(old, new, cause):

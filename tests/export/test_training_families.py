@@ -45,7 +45,7 @@ def overfitted(one_image, tmp_path_factory):
 def test_every_family_overfits_and_exports(overfitted, one_image, family):
     assert invoke("onnx", overfitted(family), "-o", "run.onnx", command=cli.main).exit_code == 0
     detector = Detector("run.onnx")
-    assert (detector.spec.window, detector.spec.free_windows) == (512, False)
+    assert (detector.spec.window, detector.spec.free_windows) == (128, False)
     for image in read_dataset(one_image, "train"):
         found = detector.detect(image.path, score=0.05)[: len(image.boxes)]
         iou = rotated_iou(image.boxes, found.boxes)
