@@ -20,7 +20,8 @@ OPTION, METADATA, MODEL, GUESS = "option", "metadata", "model", "guess"
 
 _LARGEST_DECIBELS = 300  # above any product's, and its amplitude fits in float32
 _SPECKLE_DECIBELS = (2.0, 6.0)  # the deviation of speckle, from five looks to one
-_LARGEST_DEVIATION = 24  # dB, even where rounding has clipped the darkest speckle
+# In dB, speckle deviates this much with 200 looks, and where rounding has clipped its darkest part.
+_LEAST_DEVIATION, _LARGEST_DEVIATION = 0.3, 24
 _TARGET_DECIBELS = 20  # how far above the sea a picture for display turns white
 _DARK_SEA = 24  # an 8-bit sea under this grey is as models know it, however it was scaled
 
@@ -172,7 +173,7 @@ def _decibels_per_step(speckle: Speckle, is_picture: bool) -> float:
     """The scale of logarithmic values that state none."""
     if speckle.level < 0:  # whole decibels, tenths or hundredths, of a level above -60 dB
         return float(10 ** -np.ceil(np.log10(-speckle.level / 60))) if speckle.level < -100 else 1
-    if speckle.deviation < _LARGEST_DEVIATION and speckle.level < 150 and not is_picture:
+    if _LEAST_DEVIATION < speckle.deviation < _LARGEST_DEVIATION and speckle.level < 150 and not is_picture:
         return 1
     scale = _TARGET_DECIBELS / (speckle.peak - speckle.level)
     # With no bright target the peak is only speckle, which must not be spread over the whole range.

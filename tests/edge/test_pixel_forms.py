@@ -73,6 +73,7 @@ RADAR = {
     "decibels": (decibels, "db"),
     "positive decibels": (lambda a: decibels(a) + 62, "db"),
     "hundredths": (lambda a: (100 * decibels(a)).astype("i2"), "db"),
+    "a logarithm from 0 to 1": (lambda a: 1 + decibels(a) / 50, "db"),
     "composite": (composite, "db"),
     "log picture": (lambda a: (255 + 7 * decibels(a)).clip(0).astype("u1"), "db"),
     "calm water": (lambda a: darkened(a, 14), "amplitude"),
