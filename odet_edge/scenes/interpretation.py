@@ -173,7 +173,11 @@ def _decibels_per_step(speckle: Speckle, is_picture: bool) -> float:
     """The scale of logarithmic values that state none."""
     if speckle.level < 0:  # whole decibels, tenths or hundredths, of a level above -60 dB
         return float(10 ** -np.ceil(np.log10(-speckle.level / 60))) if speckle.level < -100 else 1
-    if _LEAST_DEVIATION < speckle.deviation < _LARGEST_DEVIATION and speckle.level < 150 and not is_picture:
+    if (
+        _LEAST_DEVIATION < speckle.deviation < _LARGEST_DEVIATION
+        and speckle.level < 150
+        and not is_picture
+    ):
         return 1
     scale = _TARGET_DECIBELS / (speckle.peak - speckle.level)
     # With no bright target the peak is only speckle, which must not be spread over the whole range.

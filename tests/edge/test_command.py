@@ -164,16 +164,19 @@ def test_bad_input_gets_one_line_and_no_output(arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "cause"),
+    ("changes", "cause"),
     [
-        ('"format_version": 2', '"format_version": 3', "upgrade odet-edge"),
-        ('"window": ', '"window": -', "damaged spec"),
-        (', "ship", "small-vehicle", "large-vehicle"', "", "damaged spec"),
+        ({"format_version": 99}, "upgrade odet-edge"),
+        ({"window": -1280}, "damaged spec"),
+        ({"coarse_pass": {"factor": 0}}, "damaged spec"),
+        ({"class_parts": {"ship": ["mast"]}}, "damaged spec"),
+        ({"classes": ["plane"], "class_parts": {}}, "more classes than its spec"),
     ],
 )
-def test_a_spec_that_cannot_be_trusted(old, new, cause):
+def test_a_spec_that_cannot_be_trusted(changes, cause):
     model = onnx.load(locate(None, "cpu"))
-    model.metadata_props[0].value = model.metadata_props[0].value.replace(old, new)
+    spec = model.metadata_props[0]
+    spec.value = json.dumps(json.loads(spec.value) | changes)
     onnx.save(model, "m.onnx")
     assert_refused(invoke("detect", HARBOUR, "-m", "m.onnx"), cause)
 
