@@ -179,7 +179,7 @@ class Run:
         ):
             raise OutputError(
                 f"{self._folder.path} holds a run of another recipe or other classes: "
-                "choose a new folder"
+                "choose a new folder, or resume it with its own recipe.json"
             )
         if state.get("data", self._fingerprint) != self._fingerprint:  # 0.1.0 kept none
             raise OutputError(

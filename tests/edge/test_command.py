@@ -58,7 +58,7 @@ def test_score_and_classes():
     def count(*options):
         return len(json.loads(invoke("detect", HARBOUR, "-o", "-", *options).stdout)["features"])
 
-    assert count("--score", 0) > 1000  # zero is a threshold, not "the default"
+    assert count("--score", 0, "-m", "sar-ships") > 1000  # a threshold, and not "the default"
     assert (count("--classes", "Ship, plane"), count("--classes", "plane")) == (12, 0)
 
 

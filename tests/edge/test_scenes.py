@@ -1,6 +1,7 @@
 """The same scene, in the forms that people have it."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,8 +13,11 @@ from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
 from odet_edge import OdetError
+from odet_edge.options import Options
 from odet_edge.scenes import Window, open_scene
 from odet_edge.scenes.gdal_raster import GdalRaster
+from odet_edge.scenes.resolution import working_scale
+from odet_edge.spec import ModelSpec
 from tests.support import HARBOUR, UTM, assert_same, f1, invoke, write_raster
 
 RGB = ["red", "green", "blue"]
@@ -21,7 +25,7 @@ RGB = ["red", "green", "blue"]
 
 @pytest.fixture(scope="module")
 def plain(detector, marina):
-    return detector.detect(marina)
+    return detector.detect(marina, pixel_size=0.5)  # as `write_raster` has it
 
 
 def with_band(pixels, band):
@@ -75,7 +79,7 @@ LOSSLESS = {
 
 @pytest.mark.parametrize("form", LOSSLESS.values(), ids=LOSSLESS)
 def test_the_same_pixels_give_identical_boxes(detector, marina, plain, form):
-    assert_same(detector.detect(form(marina)), plain)
+    assert_same(detector.detect(form(marina), pixel_size=0.5), plain)
 
 
 def test_a_jpeg_is_the_same_by_path_and_as_an_image(detector, marina):
@@ -92,12 +96,12 @@ def test_grey_forms(detector, harbour):
 
 def test_palettes_are_looked_up(detector, marina):
     image = Image.fromarray(marina).quantize()
-    expected = detector.detect(image.convert("RGB"))
+    expected = detector.detect(image.convert("RGB"), pixel_size=0.5)
     path = write_raster("a.tif", np.asarray(image), photometric="palette")
     with rasterio.open(path, "r+") as file:
         file.write_colormap(1, dict(enumerate(np.reshape(image.getpalette(), (-1, 3)).tolist())))
     for form in (image, saved(image, "a.png"), path):
-        assert_same(detector.detect(form), expected)
+        assert_same(detector.detect(form, pixel_size=0.5), expected)
 
 
 def test_white_is_zero_tiffs_are_not_negatives(detector, harbour):
@@ -262,12 +266,18 @@ def test_fine_imagery_is_reduced_to_what_the_model_knows(detector, marina, overv
     assert detector.detect(path, gsd=0.2).scene.scale == pytest.approx((0.125, 0.125), abs=1e-3)
 
 
-def test_coarse_imagery_gets_a_message(marina):
-    write_raster(
-        "a.tif", marina[:200, :200], transform=UTM["transform"] @ rasterio.Affine.scale(20)
-    )
-    assert "--scale" in invoke("detect", "a.tif").stderr
-    assert "--scale" not in invoke("detect", "a.tif", "--scale", 2).stderr
+def test_coarse_imagery_gets_a_message(harbour):
+    write_raster("a.tif", harbour, transform=UTM["transform"] @ rasterio.Affine.scale(20))
+    assert "not searched for: plane, small-vehicle" in invoke("detect", "a.tif").stderr
+    assert "not searched" not in invoke("detect", "a.tif", "--scale", 2).stderr
+
+
+def test_a_model_with_no_class_lengths_warns_of_coarse_imagery(harbour, caplog):
+    path = write_raster("a.tif", harbour, transform=UTM["transform"] @ rasterio.Affine.scale(20))
+    spec = ModelSpec(("ship",), "edge-s", gsd_ranges={"sar": (1, 3)})
+    with open_scene(path) as scene:
+        assert working_scale(scene, spec, Options()) == (1, 1)
+    assert "much coarser" in caplog.text
 
 
 def test_unmarked_bands_are_named_and_can_be_chosen(detector, marina, plain):
@@ -290,8 +300,14 @@ def test_what_is_not_a_scene_is_refused(detector, scene, cause):
         detector.detect(scene)
 
 
-def test_every_sample_raster_works_with_no_options(data, tmp_path):
-    result = invoke("detect", data / "rasters", "-o", "out")
+def test_every_sample_raster_is_searched_unless_it_is_too_coarse(data, tmp_path):
+    said = invoke("detect", data / "rasters", "-o", "fine").stderr.splitlines()
+    errors = [line for line in said if line.startswith("error: ")]
+    metres = [float(re.search(r"pixels of (\S+) m are too coarse", line)[1]) for line in errors]
+    assert min(metres) > 50
+    assert len(errors) + len(list(Path("fine").iterdir())) == 27
+
+    result = invoke("detect", data / "rasters", "-o", "out", "--scale", 1)
     assert result.exit_code == 0
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert len(names) == 27
