@@ -14,6 +14,7 @@ from odet_edge.inference.network import Candidates
 from odet_edge.spec import CoarsePass, ModelSpec
 
 _SAME_OBJECT_IOU = 0.6  # for boxes of two classes: a van is one pass's car and the other's truck
+_COARSE_HANDICAP = 0.1  # of score: the full pass fits an object that it sees whole more closely
 _LEAST_INSIDE = 0.7  # of a part's area
 _LEAST_AREA_RATIO = 2  # of a whole to its part
 _ROW_COVER = 0.25  # of a large box's area: a tail covers less of a plane, and courts more of a club
@@ -50,9 +51,10 @@ def merge_scales(fine: Candidates, coarse: Candidates, spec: ModelSpec) -> Candi
 def _ranked(fine: Candidates, coarse: Candidates, coarse_pass: CoarsePass) -> Candidates:
     """By score, but last of all the full pass's longest boxes, which may be only pieces."""
     found = Candidates.concatenate([fine, coarse])
-    is_oversize = np.zeros(len(found.scores), bool)
-    is_oversize[: len(fine.scores)] = fine.boxes[:, 2] > coarse_pass.longest
-    return found.take(np.lexsort([-found.scores, is_oversize]))
+    is_coarse = np.arange(len(found.scores)) >= len(fine.scores)
+    is_long = found.boxes[:, 2] > coarse_pass.longest
+    merit = found.scores - _COARSE_HANDICAP * (is_coarse & ~is_long)
+    return found.take(np.lexsort([-merit, is_long & ~is_coarse]))
 
 
 def _without_doubles(found: Candidates, overlaps: _Overlaps, spec: ModelSpec) -> np.ndarray:

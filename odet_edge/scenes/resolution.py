@@ -66,8 +66,6 @@ def _trained_gsd(scene: Scene, spec: ModelSpec, native: float) -> float:
         return native
     if native < finest:
         return finest
-    if spec.class_lengths:  # which tell exactly what cannot be seen
-        return native
     log.warning(
         "%s: its %.3g m pixels are much coarser than the model's %s data (%g to %g m), so it "
         "will miss objects; --scale 2 enlarges it",

@@ -19,6 +19,7 @@ from odet_export.training.survey import Survey, fitted_coarse_pass, survey
 
 log = logging.getLogger(__name__)
 
+_OVERLAP_WITH_COARSE_PASS = 64  # px: that pass sees any longer object whole
 _LARGEST_OVERLAP = 200  # px, as the published models have it
 
 
@@ -69,7 +70,7 @@ def _first_spec(recipe: Recipe, data: Data, architecture: str) -> ModelSpec:
         class_parts=recipe.class_parts,
     )
     if is_edge:
-        return spec
+        return replace(spec, overlap=_OVERLAP_WITH_COARSE_PASS) if has_coarse_pass else spec
     # The other families see the whole window, so it keeps the size that they trained on.
     side = max(recipe.crops)
     return replace(spec, window=side, overlap=min(_LARGEST_OVERLAP, side // 4), free_windows=False)

@@ -272,7 +272,7 @@ def test_coarse_imagery_gets_a_message(harbour):
     assert "not searched" not in invoke("detect", "a.tif", "--scale", 2).stderr
 
 
-def test_a_model_with_no_class_lengths_warns_of_coarse_imagery(harbour, caplog):
+def test_imagery_far_coarser_than_a_models_data_gets_a_warning(harbour, caplog):
     path = write_raster("a.tif", harbour, transform=UTM["transform"] @ rasterio.Affine.scale(20))
     spec = ModelSpec(("ship",), "edge-s", gsd_ranges={"sar": (1, 3)})
     with open_scene(path) as scene:
