@@ -1,6 +1,7 @@
 """Scenes that are made of several files."""
 
 import json
+import logging
 import os
 import shutil
 import sys
@@ -194,7 +195,10 @@ def test_a_truncated_envi_file_is_an_error(harbour):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
-def test_names_that_are_not_utf_8(detector, harbour):
+def test_names_that_are_not_utf_8(detector, harbour, request):
+    # A pytest-xdist worker dies on a captured log that is not UTF-8.
+    logging.disable()
+    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
     put("in/a.tif", harbour, profile="baseline", tfw="yes")
     expected = detector.detect("in/a.tif")
     for name in os.listdir("in"):

@@ -130,9 +130,9 @@ def test_deep_copies_agree_with_the_original(detector, data, deepen, name, mode)
 
 def test_a_stated_range_restores_the_original(detector, marina, plain):
     deep = marina.astype("u2") * 16
-    assert_same(detector.detect(deep, range=(0, 4080)), plain)
+    assert_same(detector.detect(deep, range=(0, 4080), pixel_size=0.5), plain)
     png = write_raster("a.png", deep, driver="PNG", crs=None, transform=None)
-    assert_same(detector.detect(png, range="0,4080"), plain)
+    assert_same(detector.detect(png, range="0,4080", pixel_size=0.5), plain)
 
 
 def test_a_few_hot_pixels_and_an_offset_do_not_spoil_the_stretch(detector, marina, plain):
