@@ -56,7 +56,7 @@ def test_every_family_overfits_and_exports(overfitted, one_image, family):
 @pytest.mark.xdist_group("oriented_rcnn")
 def test_int8_drops_background_proposals_and_keeps_the_objects(overfitted, one_image):
     pixels = np.asarray(Image.open(one_image / "0.png"))
-    Image.fromarray(np.tile(pixels, (3, 3, 1))).save("a.png")
+    Image.fromarray(np.tile(pixels, (7, 7, 1))).save("a.png")  # 30 objects for the check
     run = overfitted("oriented_rcnn")
     export = partial(invoke, "onnx", run, "--int8", "a.png", command=cli.main)
     assert "proposals are dropped" in export("-o", "lean.onnx").stderr
