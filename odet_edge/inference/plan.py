@@ -46,10 +46,10 @@ def plan_tiles(scene: Scene, tiling: Tiling, spec: ModelSpec, options: Options) 
 
 def _touching(windows: list[Window], area: Area) -> list[Window]:
     """Asking the area is slow, so whole halves of the scene are ruled out first, and so on."""
-    bounds = np.array(windows)
-    whole = Window(*bounds[:, :2].min(axis=0).tolist(), *bounds[:, 2:].max(axis=0).tolist())
     if len(windows) <= _ASKED_SINGLY:
         return list(filter(area.touches, windows))
+    bounds = np.array(windows)
+    whole = Window(*bounds[:, :2].min(axis=0).tolist(), *bounds[:, 2:].max(axis=0).tolist())
     if not area.touches(whole):
         return []
     windows = sorted(windows, key=lambda w: w.left if whole.width > whole.height else w.top)
@@ -64,5 +64,5 @@ def _within_reach(tiles: list[Tile], searched: set[Window], reach: int, area: Ar
     return [
         tiles[index]
         for index in neighbours
-        if tiles[index].window in searched or area.touches(Window(*grown[index].tolist()))
+        if tiles[index].window in searched or area.touches(tiles[index].window.grown(reach))
     ]
