@@ -10,8 +10,7 @@ from odet_edge.detector import Detector
 from odet_edge.errors import OdetError
 from odet_edge.geometry import normalize_le90, rotated_iou, rotated_nms
 from odet_edge.loading import load
-
-__version__ = "0.1.0"
+from odet_edge.version import __version__ as __version__
 
 __all__ = [
     "Detections",

@@ -82,8 +82,6 @@ class Options:
 
     def _parse_length(self) -> None:
         if self.length is not None:
-            from odet_edge.selection import parse_length  # which imports this module
-
             shortest, longest = parse_length(self.length)
             object.__setattr__(self, "length", (shortest, longest if longest < inf else None))
 
@@ -109,3 +107,15 @@ class Options:
             what = "a whole number" if kind is int else "a number"
             raise OptionError(f"{name} must be {what} from {low:g} to {high:g}, not {value!r}")
         object.__setattr__(self, name, kind(value))
+
+
+def parse_length(length: Sequence[float | None] | str) -> tuple[float, float]:
+    """The shortest and the longest length to keep. Either may be left out, as in `"20,"`."""
+    try:
+        shortest, longest = length.split(",") if isinstance(length, str) else length
+        limits = float(shortest or 0), inf if longest in (None, "") else float(longest or 0)
+    except (TypeError, ValueError):
+        limits = inf, 0
+    if not 0 <= limits[0] <= limits[1]:
+        raise OptionError(f"length must be MIN,MAX in metres, such as 20,400, not {length!r}")
+    return limits

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
 from odet_edge.geometry.earth import lonlat_bounds
+from odet_edge.options import parse_length
 from odet_edge.scenes import SceneInfo
 from odet_edge.scenes.area import Polygons, no_georeference
 
@@ -54,18 +54,6 @@ def require_metres(scene: SceneInfo) -> None:
     """Call this before a search that has a `length`, to fail before the work."""
     if scene.georeference is None and scene.pixel_size is None:
         raise _no_metres(scene)
-
-
-def parse_length(length: Sequence[float | None] | str) -> tuple[float, float]:
-    """The shortest and the longest length to keep. Either may be left out, as in `"20,"`."""
-    try:
-        shortest, longest = length.split(",") if isinstance(length, str) else length
-        limits = float(shortest or 0), inf if longest in (None, "") else float(longest or 0)
-    except (TypeError, ValueError):
-        limits = inf, 0
-    if not 0 <= limits[0] <= limits[1]:
-        raise OptionError(f"length must be MIN,MAX in metres, such as 20,400, not {length!r}")
-    return limits
 
 
 def _no_metres(scene: SceneInfo) -> OptionError:

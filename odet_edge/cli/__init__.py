@@ -4,7 +4,6 @@ import os
 
 import click
 
-from odet_edge import __version__
 from odet_edge.cli.console import Commands
 from odet_edge.cli.convert import convert
 from odet_edge.cli.detect import detect
@@ -12,6 +11,7 @@ from odet_edge.cli.embedding import freeze, serve
 from odet_edge.cli.evaluate import evaluate
 from odet_edge.cli.info import info
 from odet_edge.cli.timing import bench
+from odet_edge.version import __version__
 
 
 @click.group(cls=Commands, commands=[detect, convert, evaluate, info, bench, serve, freeze])

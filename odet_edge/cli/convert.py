@@ -20,10 +20,10 @@ from odet_edge.files import refuse_to_replace
 from odet_edge.formats.joining import joined, warn_of_overlap
 from odet_edge.loading import LOADABLE_SUFFIXES, load_with
 from odet_edge.loading.scene_search import SceneSearch
-from odet_edge.options import Options
+from odet_edge.options import Options, parse_length
 from odet_edge.scenes.area import read_polygons
 from odet_edge.scenes.sources import RESULT_MARK
-from odet_edge.selection import parse_length, select
+from odet_edge.selection import select
 from odet_edge.vectors import layer_files
 
 log = logging.getLogger(__name__)

@@ -1,11 +1,10 @@
 """Writing detections. The extension picks the format, and each format takes several scenes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.errors import OptionError
 from odet_edge.files import StrPath, refuse_to_replace, replacing, require_replaceable
 from odet_edge.formats.geojson import require_georeference, write_geojson
@@ -19,9 +18,6 @@ from odet_edge.formats.predictions import require_pixels, write_predictions
 from odet_edge.formats.report import write_report
 from odet_edge.formats.tables import holds_no_objects, write_csv, write_dota
 
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
-
 SUFFIXES = (".geojson", ".json", ".csv", ".txt", ".html", ".gpkg")
 
 
@@ -32,11 +28,11 @@ def format_of(path: StrPath) -> str:
     return suffix
 
 
-def default_format(results: Sequence[Detections]) -> str:
+def default_format(results: Sequence[DetectionData]) -> str:
     return ".geojson" if all(found.is_georeferenced for found in results) else ".json"
 
 
-def save(results: Sequence[Detections], path: StrPath, *, overwrite: bool = False) -> None:
+def save(results: Sequence[DetectionData], path: StrPath, *, overwrite: bool = False) -> None:
     """Write one or more scenes' results into one file, which appears whole or not at all.
 
     Without `overwrite`, only our own unedited output is replaced. A scene's files never are.
@@ -60,7 +56,7 @@ def save(results: Sequence[Detections], path: StrPath, *, overwrite: bool = Fals
 
 
 def write_text(
-    results: Sequence[Detections], suffix: str, file: TextIO, folder: Path | None = None
+    results: Sequence[DetectionData], suffix: str, file: TextIO, folder: Path | None = None
 ) -> None:
     """Write any format but GeoPackage to a stream. `folder` is where the file will be."""
     results = joined(results)

@@ -1,16 +1,13 @@
 """The columns of a result, for every writer, the loader and `__geo_interface__`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
+from odet_edge.detection_data import DetectionData
 
 MEASURES = ("length_m", "width_m", "azimuth_deg")
 ATTRIBUTES = ("class", "score", *MEASURES, "scene")  # of every object
@@ -36,7 +33,7 @@ DECIMALS = {
 CHUNK = 20_000  # objects whose text takes little memory
 
 
-def optional_names(results: Sequence[Detections]) -> list[str]:
+def optional_names(results: Sequence[DetectionData]) -> list[str]:
     """The columns that only some results have: `zone`, `acquired`, and the user's own."""
     names = dict.fromkeys(name for found in results for name in found.columns)
     ours = ["zone"] if "zone" in names else []
@@ -45,7 +42,7 @@ def optional_names(results: Sequence[Detections]) -> list[str]:
     return ours + [name for name in names if name not in ours]
 
 
-def table(found: Detections, names: Sequence[str]) -> dict[str, np.ndarray]:
+def table(found: DetectionData, names: Sequence[str]) -> dict[str, np.ndarray]:
     """The named columns: rounded floats with NaN for no value, or objects with None."""
     known = {
         "class": np.array(found.class_names, object)[found.labels],
@@ -74,11 +71,11 @@ def table(found: Detections, names: Sequence[str]) -> dict[str, np.ndarray]:
     return columns
 
 
-def chunks(found: Detections) -> Iterator[Detections]:
+def chunks(found: DetectionData) -> Iterator[DetectionData]:
     return (found[start : start + CHUNK] for start in range(0, len(found), CHUNK))
 
 
-def map_chunks(found: Detections) -> Iterator[Detections]:
+def map_chunks(found: DetectionData) -> Iterator[DetectionData]:
     """Chunks whose corners are reprojected once, however many columns need them."""
     return (replace(part, saved_corners=part.lonlat_corners()) for part in chunks(found))
 

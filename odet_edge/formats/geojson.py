@@ -1,22 +1,18 @@
 """RFC 7946 GeoJSON."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import shapely
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.errors import OptionError
 from odet_edge.formats import columns
 from odet_edge.formats.record import opening_line, run_record
 from odet_edge.geometry.earth import closed_rings, crosses_antimeridian, lonlat_polygon
 from odet_edge.scenes import SceneInfo
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 _POLYGON = '{"type":"Polygon","coordinates":[[' + ",".join(["[%.8f,%.8f]"] * 5) + "]]}"
 
@@ -29,7 +25,9 @@ def require_georeference(scene: SceneInfo, has_saved_corners: bool = False) -> N
         )
 
 
-def write_geojson(results: Sequence[Detections], file: TextIO, folder: Path | None = None) -> None:
+def write_geojson(
+    results: Sequence[DetectionData], file: TextIO, folder: Path | None = None
+) -> None:
     names = [*columns.ATTRIBUTES, *columns.optional_names(results)]
     properties = columns.json_members_template(names)
     template = '{"type":"Feature","properties":{' + properties + '},"geometry":%s}'
@@ -44,7 +42,7 @@ def write_geojson(results: Sequence[Detections], file: TextIO, folder: Path | No
     file.write("\n]}\n")
 
 
-def feature_collection(found: Detections) -> dict[str, Any]:
+def feature_collection(found: DetectionData) -> dict[str, Any]:
     """What `write_geojson` writes, as Python values. With no georeference, it is in pixels."""
     names = [*columns.ATTRIBUTES, *columns.optional_names([found])]
     features = []
@@ -56,7 +54,7 @@ def feature_collection(found: Detections) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def _geometry_texts(found: Detections) -> list[str]:
+def _geometry_texts(found: DetectionData) -> list[str]:
     corners = found.lonlat_corners()
     assert corners is not None
     texts = [_POLYGON % tuple(ring) for ring in closed_rings(corners).reshape(-1, 10).tolist()]
@@ -65,7 +63,7 @@ def _geometry_texts(found: Detections) -> list[str]:
     return texts
 
 
-def _geometries(found: Detections) -> list[dict[str, Any]]:
+def _geometries(found: DetectionData) -> list[dict[str, Any]]:
     lonlat = found.lonlat_corners()
     rings = closed_rings(found.corners() if lonlat is None else lonlat)
     geometries = [{"type": "Polygon", "coordinates": [ring]} for ring in rings.tolist()]

@@ -1,30 +1,28 @@
 """Putting several scenes' results into one output."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 import shapely
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.formats.placement import footprint
 from odet_edge.scenes import SceneInfo
 
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
-
 log = logging.getLogger(__name__)
+
+Found = TypeVar("Found", bound=DetectionData)
 
 _TOUCHING = 2  # px: neighbouring tiles may share this much without sharing an object
 
 
-def joined(results: Sequence[Detections]) -> list[Detections]:
+def joined(results: Sequence[Found]) -> list[Found]:
     """The results with one list of classes, and a name of its own for each scene."""
     if len(results) == 1:
         return list(results)
@@ -58,7 +56,7 @@ def warn_of_overlap(scenes: Sequence[SceneInfo]) -> None:
             return
 
 
-def _distinct_names(results: Sequence[Detections]) -> list[str]:
+def _distinct_names(results: Sequence[DetectionData]) -> list[str]:
     """Scenes that share a name gain the folders that tell them apart, or else a number."""
     namesakes: dict[str, dict[Hashable, Path | None]] = {}
     for found in results:
@@ -82,7 +80,7 @@ def _distinct_names(results: Sequence[Detections]) -> list[str]:
     ]
 
 
-def _scene_key(found: Detections) -> Hashable:
+def _scene_key(found: DetectionData) -> Hashable:
     """A file that was replaced between two runs is two scenes."""
     saved = found.record.get("scene", {})
     place = found.scene.path or saved.get("id") or id(found.scene)

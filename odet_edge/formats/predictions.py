@@ -1,25 +1,21 @@
 """`predictions.json`, as oriented-det writes it: le90 boxes in pixels, with labels from 1."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import numpy as np
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.errors import OptionError
 from odet_edge.formats import columns
 from odet_edge.formats.record import opening_line, run_record
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 PREDICTION_KEYS = ("bbox", "score", "label", "class_name")
 _PREDICTION = '"bbox":[%s,%s,%s,%s,%s],"score":%s,"label":%s,"class_name":%s'
 
 
-def require_pixels(found: Detections) -> None:
+def require_pixels(found: DetectionData) -> None:
     if np.isnan(found.boxes).any():
         raise OptionError(
             f"this format is in pixels, and the saved results do not say where those of "
@@ -28,7 +24,7 @@ def require_pixels(found: Detections) -> None:
 
 
 def write_predictions(
-    results: Sequence[Detections], file: TextIO, folder: Path | None = None
+    results: Sequence[DetectionData], file: TextIO, folder: Path | None = None
 ) -> None:
     metadata = {"bbox_coordinate_space": "image_pixels"} | run_record(results, folder)
     file.write(opening_line({"metadata": metadata}))
@@ -48,7 +44,7 @@ def write_predictions(
     file.write("\n]}\n")
 
 
-def _predictions(found: Detections) -> list[str]:
+def _predictions(found: DetectionData) -> list[str]:
     numbers = columns.table(found, [*columns.PIXEL_BOX, "score"]).values()
     others = columns.table(found, ["class", *found.columns]).values()
     values = [*map(columns.as_json, numbers), (found.labels + 1).tolist()]

@@ -1,21 +1,16 @@
 """A picture of a scene with its boxes."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.errors import OptionError
 from odet_edge.files import StrPath, refuse_to_replace, replacing, require_replaceable
 from odet_edge.formats.columns import chunks
 from odet_edge.formats.common import class_colour
 from odet_edge.geometry import box_corners, transform_boxes
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 _LONG_SIDE = 4096
 _THINNEST_LINE = 2  # px
@@ -28,7 +23,7 @@ def check_preview_name(path: StrPath) -> None:
         raise OptionError(f"a preview is a picture: end {path} in .png or .jpg")
 
 
-def save_preview(found: Detections, path: StrPath, *, overwrite: bool = False) -> None:
+def save_preview(found: DetectionData, path: StrPath, *, overwrite: bool = False) -> None:
     check_preview_name(path)
     refuse_to_replace(found.scene.files, [path])
     save_picture(draw_preview(found), path, overwrite=overwrite)
@@ -40,7 +35,7 @@ def save_picture(picture: Image.Image, path: StrPath, *, overwrite: bool) -> Non
         picture.save(draft, compress_level=1, quality=92)
 
 
-def draw_preview(found: Detections) -> Image.Image:
+def draw_preview(found: DetectionData) -> Image.Image:
     with found.scene.reopen() as scene:
         picture = Image.fromarray(scene.fitted(_LONG_SIDE).read_all())
     scale = np.array(picture.size) / [found.scene.width, found.scene.height]
@@ -57,7 +52,7 @@ def draw_preview(found: Detections) -> Image.Image:
     return picture
 
 
-def _outlines(found: Detections, scale: np.ndarray, line_width: int) -> np.ndarray:
+def _outlines(found: DetectionData, scale: np.ndarray, line_width: int) -> np.ndarray:
     """Closed lines in the picture. A box too small to see is drawn larger."""
     corners = found.corners() * scale
     boxes = transform_boxes(found.boxes, [scale[0], 0, 0, 0, scale[1], 0])
@@ -68,7 +63,7 @@ def _outlines(found: Detections, scale: np.ndarray, line_width: int) -> np.ndarr
     return (corners[:, [0, 1, 2, 3, 0]] - 0.5).round()  # Pillow's pixel centres are whole numbers
 
 
-def _draw_legend(draw: ImageDraw.ImageDraw, found: Detections, size: int) -> None:
+def _draw_legend(draw: ImageDraw.ImageDraw, found: DetectionData, size: int) -> None:
     font = ImageFont.load_default(size)
     top = 0
     for name, count in found.counts().items():

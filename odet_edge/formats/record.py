@@ -1,29 +1,25 @@
 """The record that a result keeps of the model, options and scenes that gave it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import odet_edge
+from odet_edge.detection_data import DetectionData
 from odet_edge.formats.identity import fingerprint, relative_location
 from odet_edge.formats.placement import georeference_to_json
 from odet_edge.json_stream import read_json_text, stream_array
 from odet_edge.scenes.mosaic import mosaic_parts
 from odet_edge.scenes.scene import scene_id
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
+from odet_edge.version import __version__
 
 # What describes a run. A scene repeats one of these only where it differs from the file's.
 RUN_KEYS = ("model", "options", "filters")
 _LONGEST_OPENING_LINE = 64 << 20  # a mosaic's record lists thousands of files
 
 
-def run_record(results: Sequence[Detections], folder: Path | None = None) -> dict[str, Any]:
+def run_record(results: Sequence[DetectionData], folder: Path | None = None) -> dict[str, Any]:
     """A record that is saved in a `folder` also says how to find the scenes from there."""
     run = {key: results[0].record[key] for key in RUN_KEYS if key in results[0].record}
     scenes = []
@@ -32,14 +28,14 @@ def run_record(results: Sequence[Detections], folder: Path | None = None) -> dic
         differences = {key: value for key, value in own.items() if value != run.get(key)}
         scenes.append(_scene_entry(found, folder) | differences)
     return {
-        "generator": f"odet-edge {odet_edge.__version__}",
+        "generator": f"odet-edge {__version__}",
         "class_names": results[0].class_names,
         **run,
         "scenes": scenes,
     }
 
 
-def _scene_entry(found: Detections, folder: Path | None) -> dict[str, Any]:
+def _scene_entry(found: DetectionData, folder: Path | None) -> dict[str, Any]:
     scene = found.scene
     entry = {
         "name": scene.name,

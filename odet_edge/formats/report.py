@@ -1,23 +1,19 @@
 """One HTML file with totals, scenes, boxes, crops and a table, and nothing to fetch."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.formats import columns
 from odet_edge.formats.common import class_colour
 from odet_edge.formats.record import run_record
 from odet_edge.formats.report_pictures import CROP_LAYOUT, scene_pictures
 from odet_edge.geometry.earth import local_metres, mean_position
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +33,7 @@ class _Frame(NamedTuple):
     metres_per_unit: float | None
 
 
-def write_report(results: Sequence[Detections], file: TextIO) -> None:
+def write_report(results: Sequence[DetectionData], file: TextIO) -> None:
     if unseen := [found.scene.name for found in results if not _has_pixels(found)]:
         log.warning(
             "the report shows only boxes for %s%s, whose image is not at hand: "
@@ -71,7 +67,7 @@ def _source(name: str) -> str:
     return (_PAGE / name).read_text(encoding="utf-8")
 
 
-def _column_names(results: Sequence[Detections]) -> list[str]:
+def _column_names(results: Sequence[DetectionData]) -> list[str]:
     """The table's columns, but for those that the page knows from each object's scene and label."""
     is_mapped = [found.is_georeferenced for found in results]
     names = ["score"]
@@ -84,11 +80,11 @@ def _column_names(results: Sequence[Detections]) -> list[str]:
     return names + columns.optional_names(results)
 
 
-def _has_pixels(found: Detections) -> bool:
+def _has_pixels(found: DetectionData) -> bool:
     return found.scene.source is not None and not np.isnan(found.boxes).any()
 
 
-def _scene_data(found: Detections, names: list[str], long_side: int) -> dict[str, Any]:
+def _scene_data(found: DetectionData, names: list[str], long_side: int) -> dict[str, Any]:
     values: dict[str, list[Any]] = {name: [] for name in names}
     for part in columns.map_chunks(found):
         for name, column in columns.table(part, names).items():
@@ -110,7 +106,7 @@ def _scene_data(found: Detections, names: list[str], long_side: int) -> dict[str
     }
 
 
-def _centre(found: Detections) -> list[float] | None:
+def _centre(found: DetectionData) -> list[float] | None:
     scene = found.scene
     if scene.georeference:
         middle = np.array([scene.width, scene.height]) / 2
@@ -119,7 +115,7 @@ def _centre(found: Detections) -> list[float] | None:
     return None if lonlat is None or not len(lonlat) else list(mean_position(lonlat).tolist())
 
 
-def _frame(found: Detections) -> _Frame:
+def _frame(found: DetectionData) -> _Frame:
     scene = found.scene
     metres = scene.pixel_size[0] if scene.pixel_size else None
     if not len(found):

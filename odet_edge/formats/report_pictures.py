@@ -1,19 +1,14 @@
 """The report's pictures: each scene, and sheets of crops where the scene had to be reduced."""
 
-from __future__ import annotations
-
 import base64
 import io
 from math import ceil, floor
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.scenes import Scene, Window
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 _CROP = 96  # px
 _COLUMNS = _ROWS = 32  # of crops on a sheet
@@ -24,7 +19,7 @@ _BAND = 512  # rows of pixels, within which objects are read from left to right
 CROP_LAYOUT = {"size": _CROP, "columns": _COLUMNS, "rows": _ROWS, "margin": _MARGIN}
 
 
-def scene_pictures(found: Detections, long_side: int) -> tuple[str, list[str]]:
+def scene_pictures(found: DetectionData, long_side: int) -> tuple[str, list[str]]:
     """The scene and its sheets, as data URLs."""
     with found.scene.reopen() as scene:
         reduced = scene.fitted(long_side)

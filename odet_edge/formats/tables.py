@@ -1,23 +1,19 @@
 """A line per object: CSV, and DOTA's label text."""
 
-from __future__ import annotations
-
 import csv
 import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import shapely
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.formats import columns
 from odet_edge.geometry.earth import closed_rings, crosses_antimeridian, lonlat_polygon
 from odet_edge.seals import BLANK_SEAL
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +35,7 @@ _NO_OBJECTS = re.compile(
 )
 
 
-def write_csv(results: Sequence[Detections], file: TextIO) -> None:
+def write_csv(results: Sequence[DetectionData], file: TextIO) -> None:
     names = [*_CSV_COLUMNS, *columns.optional_names(results)]
     writer = csv.writer(file)
     writer.writerow(map(_escaped, names))
@@ -53,7 +49,7 @@ def write_csv(results: Sequence[Detections], file: TextIO) -> None:
         writer.writerows(zip(*cells.values(), strict=True))
 
 
-def write_dota(results: Sequence[Detections], file: TextIO) -> None:
+def write_dota(results: Sequence[DetectionData], file: TextIO) -> None:
     if left_out := dict.fromkeys(name for found in results for name in found.columns):
         log.warning("DOTA text has no room for the columns %s", ", ".join(left_out))
     needs_seal = True

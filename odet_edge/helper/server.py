@@ -7,7 +7,6 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Any, BinaryIO
 
-import odet_edge
 from odet_edge.detector import Detector
 from odet_edge.errors import OdetError, one_line
 from odet_edge.helper.messages import (
@@ -18,6 +17,7 @@ from odet_edge.helper.messages import (
     scene_of,
 )
 from odet_edge.scenes import open_scene
+from odet_edge.version import __version__
 
 _MOST_WAITING_BYTES = 2 * LARGEST_REQUEST
 _PROGRESS_SECONDS = 0.1
@@ -51,7 +51,7 @@ class Server:
             None,
             "ready",
             protocol=PROTOCOL_VERSION,
-            version=odet_edge.__version__,
+            version=__version__,
             provider=detector.provider,
             classes=detector.spec.classes,
             model=detector.network.model.identity,

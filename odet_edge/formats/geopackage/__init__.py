@@ -4,8 +4,6 @@ An existing file is changed in place, in one transaction. Its other layers stay,
 that has it open sees either the old objects or the new ones.
 """
 
-from __future__ import annotations
-
 import json
 import marshal
 import re
@@ -14,10 +12,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from odet_edge.detection_data import DetectionData
 from odet_edge.errors import OutputError
 from odet_edge.files import OVERWRITE_HINT, is_read_only, replacing
 from odet_edge.formats import columns
@@ -27,9 +26,6 @@ from odet_edge.formats.geopackage.style import set_default_style
 from odet_edge.formats.placement import lonlat_to_crs, parse_crs
 from odet_edge.formats.record import as_record, run_record
 from odet_edge.geometry.earth import closed_rings
-
-if TYPE_CHECKING:
-    from odet_edge.detections import Detections
 
 __all__ = [
     "is_geopackage",
@@ -43,7 +39,7 @@ _OUR_NAMES = re.compile(r"detections(_\d+)?")
 _LOCK_WAIT = 30  # seconds for another program's transaction to end
 
 
-def save_geopackage(results: Sequence[Detections], path: Path, *, overwrite: bool) -> None:
+def save_geopackage(results: Sequence[DetectionData], path: Path, *, overwrite: bool) -> None:
     folder = path.resolve().parent
     if is_geopackage(path):
         with _transaction(path, "IMMEDIATE") as database:
@@ -126,10 +122,10 @@ def _checksum(database: sqlite3.Connection, table: str) -> int:
 
 
 def _write_layers(
-    database: sqlite3.Connection, results: Sequence[Detections], folder: Path
+    database: sqlite3.Connection, results: Sequence[DetectionData], folder: Path
 ) -> None:
     container.create_core_tables(database)
-    by_crs: dict[Any, list[Detections]] = {}
+    by_crs: dict[Any, list[DetectionData]] = {}
     for found in results:
         by_crs.setdefault(_crs_of(found), []).append(found)
     number = 1
@@ -144,14 +140,14 @@ def _write_layers(
         set_default_style(database, table, members[0].class_names)
 
 
-def _crs_of(found: Detections) -> Any:
+def _crs_of(found: DetectionData) -> Any:
     if found.scene.georeference:
         return found.scene.georeference.crs
     return parse_crs("EPSG:4326") if found.is_georeferenced else None
 
 
 def _write_layer(
-    database: sqlite3.Connection, table: str, crs: Any, results: Sequence[Detections]
+    database: sqlite3.Connection, table: str, crs: Any, results: Sequence[DetectionData]
 ) -> None:
     names = [*columns.ATTRIBUTES, *columns.optional_names(results)]
     fields = {name: _field_type(name, results) for name in names}
@@ -162,14 +158,14 @@ def _write_layer(
                 insert(closed_rings(_corners(part, crs)), [_storable(each) for each in values])
 
 
-def _corners(found: Detections, crs: Any) -> np.ndarray:
+def _corners(found: DetectionData, crs: Any) -> np.ndarray:
     if found.saved_corners is not None:
         return lonlat_to_crs(found.saved_corners, crs)
     georeference = found.scene.georeference
     return georeference.to_map(found.corners()) if georeference else found.corners()
 
 
-def _field_type(name: str, results: Sequence[Detections]) -> str:
+def _field_type(name: str, results: Sequence[DetectionData]) -> str:
     if name in columns.DECIMALS:
         return "REAL"
     kinds = {
