@@ -24,33 +24,58 @@ if TYPE_CHECKING:
 # How long an idle OpenMP thread spins. With the default, a hundred times this, it holds on to the
 # core that its partner needs whenever another program is busy.
 _OPENMP_SPINS = "3000"
+_EXTRA_MODULES = ("torch", "onnx", "onnxsim", "cv2", "pydantic", "timm", "matplotlib")
+_PRECISION_SUFFIXES = {"float32": "", "float16": "-fp16", "int8": "-int8"}
 
 
 @click.group(cls=Commands)
 @click.version_option(__version__, prog_name="odet-export")
 def main() -> None:
-    """Train rotated-object detectors, and export them for odet-edge."""
-    if not all(
-        map(find_spec, ("torch", "onnx", "onnxsim", "cv2", "pydantic", "timm", "matplotlib"))
-    ):
+    """Train rotated-object detectors, and export them to ONNX for odet-edge.
+
+    \b
+    Examples:
+      odet-export train edge --data my-dataset -o runs/mine --minutes 30
+      odet-export onnx runs/mine --int8 my-dataset
+    """
+    if not all(find_spec(module) for module in _EXTRA_MODULES):
         raise OptionError('odet-export needs its extra: pip install "odet-edge[export]"')
 
 
-run_option = click.option("-o", "--output", required=True, metavar="RUN", help="The run's folder.")
+run_option = click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="RUN",
+    help="The folder for the checkpoint, the log and the plots.",
+)
 minutes_option = click.option(
-    "--minutes", type=float, metavar="N", help="Fit the whole schedule into this time."
+    "--minutes",
+    type=float,
+    metavar="N",
+    help="Train for this long in all, in place of a fixed number of steps.",
 )
 init_option = click.option(
-    "--init", metavar="RUN|CHECKPOINT|hf://SLUG", help="Fine-tune this model."
+    "--init",
+    metavar="MODEL",
+    help="Start from these weights: starter, an earlier run's folder, a checkpoint or hf://SLUG.",
 )
 device_option = click.option(
-    "--device", type=click.Choice(["auto", "cuda", "mps", "cpu"]), default="auto"
+    "--device",
+    type=click.Choice(["auto", "cuda", "mps", "cpu"]),
+    default="auto",
+    help="The device to train on. auto tries CUDA, then Apple's MPS, then the CPU.",
 )
 
 
 @main.command()
 @click.argument("recipe")
-@click.option("--data", required=True, metavar="DIR", help="The dataset, or the recipe's datasets.")
+@click.option(
+    "--data",
+    required=True,
+    metavar="DIR",
+    help="A folder of images and labels, or the folder of the datasets that the recipe lists.",
+)
 @run_option
 @minutes_option
 @init_option
@@ -58,17 +83,39 @@ device_option = click.option(
 def train(
     recipe: str, data: str, output: str, minutes: float | None, init: str | None, device: str
 ) -> None:
-    """Train from a built-in RECIPE or a JSON file. Run it again to resume."""
+    """Train a model on labelled images.
+
+    RECIPE is a JSON file of training settings, or the name of a built-in one. The same command
+    resumes an interrupted run.
+
+    \b
+    Built-in recipes for your own data:
+      edge          fine-tunes the bundled starter model (academic use only)
+      edge_scratch  trains the same small network from scratch
+      fine_tune     fine-tunes the published model that --init names
+
+    \b
+    Example:
+      odet-export train edge --data my-dataset -o runs/mine --minutes 30
+    """
     _prepare_for_training(minutes)
     from odet_export.training.recipe import load_recipe
 
-    plan = load_recipe(recipe).model_copy(update={"init": init} if init else {})
-    _train(plan, data, output, minutes, device)
+    settings = load_recipe(recipe)
+    if init:
+        settings = settings.model_copy(update={"init": init})
+    _train(settings, data, output, minutes, device)
 
 
 @main.command()
 @click.argument("teacher", metavar="TEACHER")
-@click.option("--images", required=True, type=Path, metavar="DIR", help="They need no labels.")
+@click.option(
+    "--images",
+    required=True,
+    type=Path,
+    metavar="DIR",
+    help="The images to learn from. They need no labels.",
+)
 @run_option
 @minutes_option
 @init_option
@@ -76,9 +123,15 @@ def train(
 def distill(
     teacher: str, images: Path, output: str, minutes: float | None, init: str | None, device: str
 ) -> None:
-    """Train a fast model to find what TEACHER finds in your images. Run it again to resume.
+    """Train a small, fast model to imitate a larger one.
 
-    TEACHER is anything that `odet-export onnx` or `odet-edge -m` takes.
+    TEACHER labels your images, and the small model trains on those labels. TEACHER is any source
+    that `odet-export onnx` takes, or an exported .onnx file. The same command resumes an
+    interrupted run.
+
+    \b
+    Example:
+      odet-export distill rtmdet.onnx --images my-images/ -o runs/student
     """
     _prepare_for_training(minutes)
     from odet_export.distill import Teacher, student_recipe, teacher_data
@@ -89,29 +142,51 @@ def distill(
     folder = RunFolder(output)
     model = Teacher.open(teacher)
     recipe = student_recipe(model, init)
-    run = _train(recipe, teacher_data(model, paths, recipe, folder.path), output, minutes, device)
-    assert run.training is not None
-    for score in run.training["history"][-1].get("map50", {}).values():
+    data = teacher_data(model, paths, recipe, folder.path)
+    checkpoint = _train(recipe, data, output, minutes, device)
+    assert checkpoint.training is not None
+    last_entry = checkpoint.training["history"][-1]
+    for score in last_entry.get("map50", {}).values():
         say(f"agreement with the teacher on images held out of training: mAP50 {100 * score:.1f}")
 
 
 @main.command()
-@click.argument("source", metavar="RUN|CHECKPOINT|hf://SLUG|THEIRS.onnx")
-@click.option("-o", "--output", metavar="MODEL", help="[default: named after the source]")
-@click.option("--config", metavar="JSON", help="The config of an oriented-det .pth file.")
+@click.argument("source")
+@click.option(
+    "-o",
+    "--output",
+    metavar="MODEL",
+    help="The .onnx file to write.  [default: named after SOURCE]",
+)
+@click.option(
+    "--config",
+    metavar="JSON",
+    help="The config file that belongs to an oriented-det .pth checkpoint.",
+)
 @click.option(
     "--int8",
     "calibration",
     multiple=True,
     metavar="IMAGES",
-    help="Quantise for CPUs, calibrating on an image or a folder of them. May be repeated.",
+    help="Quantise to INT8 for CPUs. IMAGES is an image or a folder to calibrate on. May be "
+    "repeated.",
 )
-@click.option("--fp16", is_flag=True, help="Half precision, for GPUs and the Neural Engine.")
 @click.option(
-    "--images", multiple=True, metavar="IMAGES", help="Check on these, not on the built-in image."
+    "--fp16", is_flag=True, help="Use half precision, for GPUs and Apple's Neural Engine."
 )
-@click.option("--force", is_flag=True, help="Write the export as asked, with no agreement check.")
-@click.option("--overwrite", is_flag=True, help="Replace a file that is edited or not this model.")
+@click.option(
+    "--images",
+    multiple=True,
+    metavar="IMAGES",
+    help="Compare the export with PyTorch on these images.  [default: the --int8 images, or a "
+    "built-in one]",
+)
+@click.option("--force", is_flag=True, help="Skip the comparison with PyTorch.")
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace the output file even if it was edited, or holds another model.",
+)
 def onnx(
     source: str,
     output: str | None,
@@ -122,10 +197,24 @@ def onnx(
     force: bool,
     overwrite: bool,
 ) -> None:
-    """Export a model file, after checking it against PyTorch."""
+    """Export a model to ONNX, and check it against PyTorch.
+
+    SOURCE is a training run's folder, a checkpoint (starter, a .pt file or oriented-det's .pth),
+    hf://SLUG from `odet-export zoo`, or an .onnx file that Ultralytics exported.
+
+    \b
+    Examples:
+      odet-export onnx runs/mine --int8 my-dataset
+      odet-export onnx hf://rotated_rtmdet_dota_le90_3x --fp16 -o rtmdet.onnx
+    """
     if calibration and fp16:
         raise OptionError("give --int8 or --fp16, not both")
-    precision = "int8" if calibration else "float16" if fp16 else "float32"
+    if calibration:
+        precision = "int8"
+    elif fp16:
+        precision = "float16"
+    else:
+        precision = "float32"
     path = Path(output or _default_name(source, precision))
     if path.suffix.lower() != ".onnx":
         raise OptionError(f"a model file's name ends in .onnx, and {path} does not")
@@ -147,15 +236,34 @@ def onnx(
 
 
 @main.command()
-@click.argument("dataset", type=Path, metavar="DATASET|IMAGES")
+@click.argument("dataset", type=Path, metavar="DATASET")
 @model_option
-@click.option("-o", "--output", required=True, type=Path, metavar="DIR", help="The new dataset.")
-@click.option("--unlabelled", is_flag=True, help="The images have no labels, and may hold objects.")
-@click.option("--classes", metavar="A,B", help="Mine only these classes.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=Path,
+    metavar="DIR",
+    help="The folder to create for the new dataset.",
+)
+@click.option(
+    "--unlabelled",
+    is_flag=True,
+    help="DATASET is a folder of mostly empty images with no labels, such as open sea.",
+)
+@click.option("--classes", metavar="A,B", help="Collect only the false positives of these classes.")
 def mine(
     dataset: Path, model: str | None, output: Path, unlabelled: bool, classes: str | None
 ) -> None:
-    """Label a model's false alarms in training images, so that its next run learns from them."""
+    """Collect a model's false positives, to train on them.
+
+    This is hard negative mining. It runs the model over the training images of DATASET, and
+    writes a new dataset in which the false positives are labelled too.
+
+    \b
+    Example:
+      odet-export mine my-dataset -m mine-int8.onnx -o mined/my-dataset
+    """
     from odet_export import mining
     from odet_export.export.images import training_scenes
     from odet_export.training.corpus import FALSE_ALARM
@@ -167,14 +275,23 @@ def mine(
         mined = mining.mine_unlabelled(detector, training_scenes(dataset), classes)
     else:
         mined = mining.mine_labelled(detector, read_dataset(dataset, "train"), classes)
-    mining.write_dataset(mined, output, detector.network.model.path.name, had_labels=not unlabelled)
+    model_name = detector.network.model.path.name
+    mining.write_dataset(mined, output, model_name, had_labels=not unlabelled)
     count = sum(image.names.tolist().count(FALSE_ALARM) for image in mined)
     say(f"wrote {output}: {count:,} model-labelled false alarms in {len(mined):,} images")
 
 
 @main.command()
 def zoo() -> None:
-    """List the published checkpoints that hf://SLUG names."""
+    """List oriented-det's pretrained models on the Hugging Face Hub.
+
+    The other commands take one as hf://SLUG, where SLUG is its name in the first column.
+
+    \b
+    Example:
+      odet-export zoo
+      odet-export onnx hf://rotated_rtmdet_dota_le90_3x
+    """
     from odet_export.published.zoo import DOTA_CLASSES, TERMS, ZOO
 
     click.echo(f"{'slug':<38} {'classes':<8} {'Task 1':<7} data terms")
@@ -215,5 +332,6 @@ def _train(
 def _default_name(source: str, precision: str) -> str:
     path = Path(source)
     name = path.resolve().name if path.is_dir() else path.stem
-    mark = "-odet" if path.suffix.lower() == ".onnx" else ""
-    return name + mark + {"int8": "-int8", "float16": "-fp16"}.get(precision, "") + ".onnx"
+    if path.suffix.lower() == ".onnx":
+        name += "-odet"  # or the export would take its source's name
+    return f"{name}{_PRECISION_SUFFIXES[precision]}.onnx"

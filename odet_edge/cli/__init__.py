@@ -17,6 +17,12 @@ from odet_edge.version import __version__
 @click.group(cls=Commands, commands=[detect, convert, evaluate, info, bench, serve, freeze])
 @click.version_option(__version__, prog_name="odet-edge")
 def main() -> None:
-    """Find rotated objects in satellite and aerial scenes, offline."""
+    """Detect objects as rotated boxes in satellite, aerial and drone images, offline.
+
+    \b
+    Examples:
+      odet-edge detect scene.tif --preview scene.png
+      odet-edge convert scene.detections.geojson -o report.html
+    """
     # PROJ could download datum grids. Unlike a host program's, this process is ours to set.
     os.environ["PROJ_NETWORK"] = "OFF"

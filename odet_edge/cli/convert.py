@@ -13,6 +13,7 @@ import numpy as np
 
 from odet_edge import formats
 from odet_edge.cli.console import say
+from odet_edge.cli.shared import overwrite_option
 from odet_edge.cli.totals import Totals, describe
 from odet_edge.detections import Detections
 from odet_edge.errors import MissingFileError, OptionError
@@ -38,23 +39,43 @@ log = logging.getLogger(__name__)
     metavar="OUT",
     help="A .geojson, .json, .gpkg, .csv, .txt or .html file, or - for standard output.",
 )
-@click.option("--score", type=float, metavar="S", help="Keep scores from this threshold.")
+@click.option(
+    "--score",
+    type=float,
+    metavar="S",
+    help="Keep only objects with at least this confidence, from 0 to 1.",
+)
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
-@click.option("--aoi", metavar="FILE", help="Keep objects in these polygons, which name zones.")
-@click.option("--exclude", metavar="FILE", help="Drop objects in these polygons.")
-@click.option("--length", metavar="MIN,MAX", help="Keep objects of this length in metres.")
+@click.option(
+    "--aoi",
+    metavar="FILE",
+    help="Area of interest: keep only the objects inside these polygons, and count them by each "
+    "polygon's name.",
+)
+@click.option(
+    "--exclude", metavar="FILE", help="Drop the objects inside these polygons, such as a land mask."
+)
+@click.option("--length", metavar="MIN,MAX", help="Keep only objects of this length, in metres.")
 @click.option(
     "--scenes",
     multiple=True,
     metavar="PATH",
-    help="A scene, or a folder of them, if they have moved. May be repeated.",
+    help="Where the source images are, if they have moved: a file or a folder. May be repeated.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace a file that is not our unedited output.")
+@overwrite_option
 def convert(
     results: tuple[str, ...], output: str, scenes: tuple[str, ...], overwrite: bool, **filters: Any
 ) -> None:
-    """Filter and join saved results, or folders of them, and write them in any format."""
-    checked = Options(score=filters["score"], classes=filters["classes"])
+    """Filter, merge or change the format of saved results.
+
+    RESULTS are .geojson, .gpkg, .csv or .json files from `odet-edge detect`, or folders of them.
+
+    \b
+    Examples:
+      odet-edge convert ships.gpkg -o report.html
+      odet-edge convert results/ -o ships.csv --score 0.5 --classes ship
+    """
+    options = Options(score=filters["score"], classes=filters["classes"])
     if filters["length"] is not None:
         parse_length(filters["length"])
     layers = [filters[name] for name in ("aoi", "exclude") if filters[name] is not None]
@@ -62,13 +83,14 @@ def convert(
         read_polygons(layer)
     paths = _result_files(results, output)
     if output != "-":
-        refuse_to_replace([file for path in paths + layers for file in layer_files(path)], [output])
+        inputs = [file for path in paths + layers for file in layer_files(path)]
+        refuse_to_replace(inputs, [output])
         formats.require_replaceable_result(Path(output), overwrite=overwrite)
 
     search = SceneSearch(scenes)
     loaded = joined([found for path in paths for found in load_with(path, search)])
-    labels = _wanted_labels(checked.classes, loaded[0].class_names)
-    _warn_of_higher_threshold(loaded, checked.score)
+    labels = _wanted_labels(options.classes, loaded[0].class_names)
+    _warn_of_higher_threshold(loaded, options.score)
     kept = [_filtered(found, labels, filters) for found in loaded]
     warn_of_overlap([found.scene for found in kept])
     if output == "-":
@@ -101,7 +123,8 @@ def _result_files(names: Sequence[str], output: str) -> list[str]:
 def _wanted_labels(asked: Sequence[str] | None, class_names: Sequence[str]) -> list[int]:
     known = [name.casefold() for name in class_names]
     wanted = known if asked is None else [name.casefold() for name in asked]
-    if unknown := [name for name in asked or () if name.casefold() not in known]:
+    unknown = [name for name in asked or () if name.casefold() not in known]
+    if unknown:
         message = f"the results have no class {unknown[0]!r}: they have {', '.join(class_names)}"
         if not set(wanted) & set(known):
             raise OptionError(message)
@@ -110,18 +133,23 @@ def _wanted_labels(asked: Sequence[str] | None, class_names: Sequence[str]) -> l
 
 
 def _warn_of_higher_threshold(results: Sequence[Detections], score: float | None) -> None:
-    searched = max(found.record.get("options", {}).get("score", 0) for found in results)
-    if score is not None and score < searched:
-        log.warning("the search had the threshold %g, so weaker objects were not saved", searched)
+    threshold = max(found.record.get("options", {}).get("score", 0) for found in results)
+    if score is not None and score < threshold:
+        log.warning("the search had the threshold %g, so weaker objects were not saved", threshold)
 
 
 def _filtered(found: Detections, labels: list[int], filters: dict[str, Any]) -> Detections:
-    found = found[np.isin(found.labels, labels) & (found.scores >= (filters["score"] or 0))]
+    """The objects that pass the filters, with the filters added to their record."""
+    is_wanted_class = np.isin(found.labels, labels)
+    is_confident = found.scores >= (filters["score"] or 0)
+    found = found[is_wanted_class & is_confident]
     found = select(found, filters["aoi"], filters["exclude"], filters["length"])
     given = {name: value for name, value in filters.items() if value is not None}
     if not given:
         return found
-    given |= {name: os.path.basename(given[name]) for name in ("aoi", "exclude") if name in given}
+    for name in ("aoi", "exclude"):
+        if name in given:
+            given[name] = os.path.basename(given[name])
     history = [*found.record.get("filters", []), given]
     return replace(found, record=found.record | {"filters": history})
 
@@ -131,7 +159,10 @@ def _summarize(loaded: Sequence[Detections], kept: Sequence[Detections]) -> None
     for found in kept:
         totals.add(found)
     dropped = sum(map(len, loaded)) - totals.classes.total()
-    scenes = f"{len(kept):,} scene{'s' * (len(kept) != 1)}"
-    say(f"{describe(totals.classes)} in {scenes}" + f"; filtered out {dropped:,}" * bool(dropped))
+    scenes = "scene" if len(kept) == 1 else "scenes"
+    summary = f"{describe(totals.classes)} in {len(kept):,} {scenes}"
+    if dropped:
+        summary += f"; filtered out {dropped:,}"
+    say(summary)
     for line in totals.zone_lines():
         say(line)

@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any
 
 from odet_edge import formats
-from odet_edge.cli.result_folder import ResultFolder, Stems
+from odet_edge.cli.result_folder import ResultFolder, UniqueStems
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
 from odet_edge.files import refuse_to_replace, require_replaceable, require_writable
@@ -35,17 +35,19 @@ class Destinations:
         overwrite: bool = False,
     ) -> None:
         self._to_stdout = output == "-"
-        self.folder = Path(output) if not self._to_stdout and _names_folder(output) else None
-        self._file = None if self._to_stdout or self.folder else Path(output)
+        to_folder = not self._to_stdout and _is_folder_name(output)
+        to_file = not self._to_stdout and not to_folder
+        self.folder = Path(output) if to_folder else None
+        self._file = Path(output) if to_file else None
         self._preview = None if preview is None else Path(preview)
-        self._previews_in_folder = preview is not None and _names_folder(preview)
+        self._previews_in_folder = preview is not None and _is_folder_name(preview)
         self._scenes = scenes
         self._other_inputs = [file for path in other_inputs for file in layer_files(path)]
         self._overwrite = overwrite
-        self._held: list[Detections] = []
+        self._unwritten: list[Detections] = []
         self._searched: list[SceneInfo] = []
         self._unchecked = dict.fromkeys(scenes)
-        self._checking = Lock()
+        self._check_lock = Lock()
 
         self._check_shared_outputs()
         self._results = None
@@ -53,12 +55,14 @@ class Destinations:
             self._results = ResultFolder(self.folder, scenes, self._other_inputs)
             self._stems = self._results.stems
         else:
-            names = Stems()
-            self._stems = {scene: names.new(scene) for scene in scenes}
+            unique_stems = UniqueStems()
+            self._stems = {scene: unique_stems.new(scene) for scene in scenes}
 
     def is_finished(self, scene: Path, record: dict[str, Any]) -> bool:
         """Whether the folder holds this scene's results, from this model and these options."""
-        if self._results is None or (self._preview and not self._preview_path(scene).exists()):
+        if self._results is None:
+            return False
+        if self._preview and not self._preview_path(scene).exists():
             return False
         is_finished = self._results.is_finished(scene, record)
         if is_finished:
@@ -67,8 +71,8 @@ class Destinations:
 
     def check(self, scene: SceneInfo) -> None:
         """Refuse a scene that the output cannot hold, and any file that must not be replaced."""
-        with self._checking:
-            self._check_own_outputs(list(self._unchecked))
+        with self._check_lock:
+            self._check_scene_outputs(list(self._unchecked))
             self._unchecked.clear()
         if self._file and formats.format_of(self._file) == ".geojson":
             require_georeference(scene)
@@ -82,7 +86,7 @@ class Destinations:
         if self._results:
             path = self._results.save(scene, found, overwrite=self._overwrite)
         else:
-            self._held.append(found)
+            self._unwritten.append(found)
         if picture:
             save_picture(picture, self._preview_path(scene), overwrite=self._overwrite)
         self._searched.append(found.scene)
@@ -91,11 +95,11 @@ class Destinations:
     def finish(self) -> Path | None:
         """Write the file that all scenes share, if there is one and any scene succeeded."""
         warn_of_overlap(self._searched)
-        if self._held and self._to_stdout:
-            formats.write_text(self._held, formats.default_format(self._held), sys.stdout)
+        if self._unwritten and self._to_stdout:
+            formats.write_text(self._unwritten, formats.default_format(self._unwritten), sys.stdout)
             sys.stdout.flush()
-        elif self._held and self._file:
-            formats.save(self._held, self._file, overwrite=self._overwrite)
+        elif self._unwritten and self._file:
+            formats.save(self._unwritten, self._file, overwrite=self._overwrite)
             return self._file
         return None
 
@@ -117,11 +121,13 @@ class Destinations:
         if self._preview:
             require_writable(self._preview, is_folder=self._previews_in_folder)
 
-    def _check_own_outputs(self, scenes: Sequence[Path]) -> None:
+    def _check_scene_outputs(self, scenes: Sequence[Path]) -> None:
         targets = []
         for scene in scenes:
-            targets += self._results.targets(scene) if self._results else []
-            targets += [self._preview_path(scene)] if self._preview else []
+            if self._results:
+                targets += self._results.targets(scene)
+            if self._preview:
+                targets.append(self._preview_path(scene))
         existing = [path for path in targets if path.exists()]
         refuse_to_replace(self._inputs(), existing)
         for path in existing:
@@ -134,9 +140,10 @@ class Destinations:
 
     def _preview_path(self, scene: Path) -> Path:
         assert self._preview is not None
-        in_folder = self._previews_in_folder
-        return self._preview / f"{self._stems[scene]}.png" if in_folder else self._preview
+        if self._previews_in_folder:
+            return self._preview / f"{self._stems[scene]}.png"
+        return self._preview
 
 
-def _names_folder(text: str) -> bool:
+def _is_folder_name(text: str) -> bool:
     return os.path.isdir(text) or text.endswith(("/", os.sep)) or not Path(text).suffix

@@ -31,28 +31,97 @@ from odet_edge.scenes.mosaic import MosaicPath
     "--output",
     default=".",
     metavar="OUT",
-    help="A .geojson, .json, .gpkg, .csv, .txt or .html file for all scenes, a folder for a file "
-    "each, or - for standard output.  [default: this folder]",
+    help="A .geojson, .json, .gpkg, .csv, .txt or .html file for all results, a folder for one "
+    "file per scene, or - for standard output.  [default: the current folder]",
 )
-@click.option("--score", type=float, metavar="S", help="Score threshold.  [default: the model's]")
-@click.option("--classes", metavar="A,B", help="Keep only these classes.")
-@click.option("--preview", metavar="PNG", help="Draw the boxes. A folder for several scenes.")
-@click.option("--tile", type=int, metavar="PX", help="Largest window.  [default: the model's]")
-@click.option("--overlap", type=int, metavar="PX", help="Between windows.  [default: the model's]")
-@click.option("--gsd", type=float, metavar="M", help="Work at this many metres per pixel.")
-@click.option("--scale", type=float, metavar="F", help="Work at F times the native resolution.")
-@click.option("--aoi", metavar="FILE", help="Search only in these polygons, which name zones.")
-@click.option("--exclude", metavar="FILE", help="Leave out these polygons, such as the land.")
-@click.option("--length", metavar="MIN,MAX", help="Keep objects of this length, in metres.")
-@click.option("--mosaic", is_flag=True, help="Search georeferenced files as one scene.")
-@click.option("--bands", metavar="3,2,1", help="The red, green and blue bands, or a single one.")
-@click.option("--range", metavar="LO,HI", help="The values that are black and white.")
-@click.option("--stretch", type=click.Choice(STRETCHES), default="auto", help="The kind of sensor.")
-@click.option("--units", type=click.Choice(UNITS, case_sensitive=False), help="Of radar pixels.")
-@click.option("--pixel-size", type=float, metavar="M", help="Of a scene with no georeference.")
-@click.option("--height", type=float, metavar="M", help="Of the ground, for a scene with RPCs.")
-@click.option("--resume", is_flag=True, help="Skip scenes already finished in the output folder.")
-@click.option("--overwrite", is_flag=True, help="Replace files that are edited, or not ours.")
+@click.option(
+    "--score",
+    type=float,
+    metavar="S",
+    help="Confidence threshold, from 0 to 1.  [default: the model's, for each class]",
+)
+@click.option(
+    "--classes", metavar="A,B", help="Keep only these classes. `odet-edge info` lists them."
+)
+@click.option(
+    "--preview",
+    metavar="PNG",
+    help="Also draw the boxes on this image. Give a folder for several scenes.",
+)
+@click.option(
+    "--tile", type=int, metavar="PX", help="Largest tile size, in pixels.  [default: the model's]"
+)
+@click.option(
+    "--overlap",
+    type=int,
+    metavar="PX",
+    help="Overlap between tiles, in pixels.  [default: the model's]",
+)
+@click.option(
+    "--gsd",
+    type=float,
+    metavar="M",
+    help="Resample to this many metres per pixel before detecting.",
+)
+@click.option(
+    "--scale",
+    type=float,
+    metavar="F",
+    help="Resize by this factor before detecting. 1 turns automatic resampling off.",
+)
+@click.option(
+    "--aoi",
+    metavar="FILE",
+    help="Area of interest: search only inside these polygons (GeoJSON, GeoPackage or Shapefile).",
+)
+@click.option(
+    "--exclude", metavar="FILE", help="Drop the objects inside these polygons, such as a land mask."
+)
+@click.option("--length", metavar="MIN,MAX", help="Keep only objects of this length, in metres.")
+@click.option("--mosaic", is_flag=True, help="Treat adjacent georeferenced files as one scene.")
+@click.option(
+    "--bands",
+    metavar="3,2,1",
+    help="The numbers of the red, green and blue bands, or of one band, counted from 1.",
+)
+@click.option(
+    "--range",
+    metavar="LO,HI",
+    help="The pixel values to map to black and white.  [default: from the scene]",
+)
+@click.option(
+    "--stretch",
+    type=click.Choice(STRETCHES),
+    default="auto",
+    help="Scale pixel values as optical imagery or as radar.  [default: auto]",
+)
+@click.option(
+    "--units",
+    type=click.Choice(UNITS, case_sensitive=False),
+    help="The units of radar pixel values.  [default: from the metadata, or guessed]",
+)
+@click.option(
+    "--pixel-size",
+    type=float,
+    metavar="M",
+    help="Metres per pixel, for an image that is not georeferenced.",
+)
+@click.option(
+    "--height",
+    type=float,
+    metavar="M",
+    help="Ground height in metres above the WGS 84 ellipsoid, for a scene with RPCs.",
+)
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Skip the scenes that already have a result in the output folder.",
+)
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace an output file even if it was edited, or written by another program.",
+)
 @provider_option
 @threads_option
 def detect(
@@ -67,7 +136,17 @@ def detect(
     threads: int | None,
     **settings: Any,
 ) -> None:
-    """Find objects in images, rasters, products or folders of them."""
+    """Detect objects in satellite, aerial or drone images.
+
+    SCENE is an image (GeoTIFF, JPEG 2000, PNG, JPEG and others), a Sentinel-1 or Sentinel-2
+    product, or a folder of them.
+
+    \b
+    Examples:
+      odet-edge detect scene.tif --preview scene.png
+      odet-edge detect S1A_IW_GRDH.zip -m sar-ships -o ships.gpkg
+      odet-edge detect archive/ -o results/ --resume
+    """
     options = Options(**settings)
     listing = list_scenes(scenes)
     paths = [MosaicPath.of(listing.scenes)] if mosaic else listing.scenes

@@ -19,7 +19,14 @@ from odet_edge.helper.streams import claim_streams
 @provider_option
 @threads_option
 def serve(model: str | None, provider: str, threads: int | None) -> None:
-    """Answer JSON-lines requests on standard input and output."""
+    """Keep a model loaded, and answer another program's requests.
+
+    Requests are lines of JSON on standard input. Replies are lines of JSON on standard output.
+
+    \b
+    Example:
+      echo '{"id":1,"method":"detect","path":"scene.tif"}' | odet-edge serve
+    """
     requests, replies = claim_streams()
     exit_with_parent()
     server = Server(replies)
@@ -34,10 +41,24 @@ def serve(model: str | None, provider: str, threads: int | None) -> None:
 
 @click.command()
 @model_option
-@click.option("-o", "--output", required=True, type=Path, metavar="DIR", help="A new folder.")
-@click.option("--gdal/--no-gdal", default=True, help="Without GDAL it reads PNG, JPEG and pixels.")
+@click.option(
+    "-o", "--output", required=True, type=Path, metavar="DIR", help="The folder to create."
+)
+@click.option(
+    "--gdal/--no-gdal",
+    default=True,
+    help="--no-gdal makes a smaller app that reads no GeoTIFF: only PNG, JPEG and raw pixels.",
+)
 def freeze(model: str | None, output: Path, gdal: bool) -> None:
-    """Freeze this command and a model into a folder that needs no Python."""
+    """Package odet-edge and a model as an app that needs no Python.
+
+    The app runs on the same operating system and CPU architecture as this machine.
+
+    \b
+    Example:
+      odet-edge freeze -m sar-ships -o app
+      app/odet-edge detect scene.tif
+    """
     freezing.freeze(model, output, with_gdal=gdal)
     size = sum(path.lstat().st_size for path in output.rglob("*"))
     say(f"wrote {output / 'odet-edge'} ({size / 1e6:.0f} MB in all)")

@@ -24,7 +24,10 @@ from odet_edge.seals import seal
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".geojson", ".json")
-_RESULT_NAME = re.compile(rf"((.*?)(-\d+)?){re.escape(RESULT_MARK)}\.(geo)?json", re.DOTALL)
+# `a-2.detections.json` is the result of the scene `a-2`, or of a second scene called `a`.
+_RESULT_NAME = re.compile(
+    rf"(?P<numbered>(?P<base>.*?)(-\d+)?){re.escape(RESULT_MARK)}\.(geo)?json", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -39,23 +42,31 @@ class _Result:
     @property
     def location(self) -> Path | None:
         """Where its scene is, if the two have been moved together or not at all."""
-        way = self.scene.get("path")
-        return identity.resolve_location(way, self.path.parent) if way else None
+        relative_path = self.scene.get("path")
+        if not relative_path:
+            return None
+        return identity.resolve_location(relative_path, self.path.parent)
+
+    @property
+    def is_from_0_1_0(self) -> bool:
+        """That release kept a scene's name and size, but no path, version or fingerprint."""
+        return "path" not in self.scene
 
 
-class Stems:
+class UniqueStems:
     """Hands out `name.detections`, then `name-2.detections` and so on."""
 
     def __init__(self) -> None:
         self.taken: set[str] = set()  # in lower case, as some file systems ignore case
-        self._last: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
 
     def new(self, scene: Path) -> str:
         base = _base_name(scene)
         while True:
-            self._last[base.casefold()] += 1
-            number = self._last[base.casefold()]
-            stem = f"{base}{f'-{number}' if number > 1 else ''}{RESULT_MARK}"
+            self._counts[base.casefold()] += 1
+            number = self._counts[base.casefold()]
+            name = base if number == 1 else f"{base}-{number}"
+            stem = name + RESULT_MARK
             if stem.casefold() not in self.taken:
                 self.taken.add(stem.casefold())
                 return stem
@@ -64,14 +75,14 @@ class Stems:
 class ResultFolder:
     def __init__(self, folder: Path, scenes: Sequence[Path], other_inputs: Sequence[Path]) -> None:
         self._folder = folder
-        self._inputs = identity.content_hash(other_inputs)
+        self._inputs_hash = identity.content_hash(other_inputs)
         self._versions: dict[Path, str | None] = {}
-        self._names = Stems()
+        self._unique_stems = UniqueStems()
         self._earlier = self._match(scenes, self._read_results(scenes))
         self.stems = {
             scene: self._earlier[scene].path.stem
             if scene in self._earlier
-            else self._names.new(scene)
+            else self._unique_stems.new(scene)
             for scene in scenes
         }
 
@@ -95,16 +106,18 @@ class ResultFolder:
             return False
         if self.note_version(scene) is None:  # its files are missing, or cannot be read
             return False
-        if "path" not in earlier.scene:  # 0.1.0 kept no version, so only the dates can tell
-            options = record["options"]
-            files = [*scene_files(scene), *([Path(options["aoi"])] if "aoi" in options else [])]
-            return all(f.stat().st_mtime <= earlier.path.stat().st_mtime for f in files)
-        was = earlier.scene.get("version"), earlier.scene.get("inputs")
-        return was == (self.note_version(scene), self._inputs)
+        if earlier.is_from_0_1_0:  # only the files' dates can tell
+            files = list(scene_files(scene))
+            if "aoi" in record["options"]:
+                files.append(Path(record["options"]["aoi"]))
+            return all(file.stat().st_mtime <= earlier.path.stat().st_mtime for file in files)
+        is_same_scene = earlier.scene.get("version") == self.note_version(scene)
+        has_same_inputs = earlier.scene.get("inputs") == self._inputs_hash
+        return is_same_scene and has_same_inputs
 
     def save(self, scene: Path, found: Detections, *, overwrite: bool) -> Path:
-        known = {"version": self.note_version(scene), "inputs": self._inputs}
-        found = replace(found, record=found.record | {"scene": known})
+        versions = {"version": self.note_version(scene), "inputs": self._inputs_hash}
+        found = replace(found, record=found.record | {"scene": versions})
         suffix = formats.default_format([found])
         with drafting(self._folder / f"{self.stems[scene]}{suffix}") as draft:
             with draft.open("w", encoding="utf-8", newline="") as file:
@@ -135,7 +148,7 @@ class ResultFolder:
             if is_available:
                 require_replaceable(path, overwrite=overwrite)
                 return path
-            self.stems[scene] = self._names.new(scene)
+            self.stems[scene] = self._unique_stems.new(scene)
 
     def _read_results(self, scenes: Sequence[Path]) -> list[_Result]:
         """The results whose names these scenes could have, in the order that they were given."""
@@ -144,20 +157,21 @@ class ResultFolder:
         results = []
         for name in sorted(names, key=lambda name: (len(Path(name).stem), name)):
             match = _RESULT_NAME.fullmatch(name.casefold())
-            is_relevant = match and bases & {match[1], match[2]}
-            if is_relevant and (record := read_record(self._folder / name)):
+            if match is None or bases.isdisjoint([match["numbered"], match["base"]]):
+                continue
+            if record := read_record(self._folder / name):
                 results.append(_Result(self._folder / name, record))
-                self._names.taken.add(Path(name).stem.casefold())
+                self._unique_stems.taken.add(Path(name).stem.casefold())
         return results
 
     def _match(self, scenes: Sequence[Path], results: list[_Result]) -> dict[Path, _Result]:
-        """Each scene's earlier result: by the way to it, by its path, and last by its content."""
+        """Each scene's earlier result: by relative path, then absolute path, then content."""
         matched: dict[Path, _Result] = {}
         if not results:
             return matched
         by_location = {scene.resolve(): scene for scene in scenes}
         by_id = {scene_id(scene): scene for scene in scenes}
-        strays = []
+        orphans = []
         for result in results:
             location = result.location
             if location in by_location:
@@ -167,26 +181,34 @@ class ResultFolder:
             elif result.scene.get("id") in by_id:
                 matched.setdefault(by_id[result.scene["id"]], result)
             else:
-                strays.append(result)
-        return _match_moved([s for s in scenes if s not in matched], strays) | matched
+                orphans.append(result)
+        unmatched = [scene for scene in scenes if scene not in matched]
+        return _match_moved(unmatched, orphans) | matched
 
 
-def _match_moved(scenes: Sequence[Path], strays: Sequence[_Result]) -> dict[Path, _Result]:
+def _match_moved(scenes: Sequence[Path], orphans: Sequence[_Result]) -> dict[Path, _Result]:
     """Pair scenes with the results of scenes that are no longer where they were."""
-    waiting: dict[tuple[Any, ...], list[_Result]] = {}
-    for result in reversed(strays):
+    by_name_and_content: dict[tuple[Any, ...], list[_Result]] = {}
+    for result in reversed(orphans):
         entry = result.scene
         size = entry.get("width"), entry.get("height")
-        key = entry.get("fingerprint") if "path" in entry else size  # 0.1.0 kept only the size
-        waiting.setdefault((entry["name"], key), []).append(result)
-    names = {name for name, _ in waiting}
-    unsure_names = {result.scene["name"] for result in strays if "path" not in result.scene}
+        content = size if result.is_from_0_1_0 else entry.get("fingerprint")
+        by_name_and_content.setdefault((entry["name"], content), []).append(result)
+    names = {result.scene["name"] for result in orphans}
+    names_from_0_1_0 = {result.scene["name"] for result in orphans if result.is_from_0_1_0}
+
     matched = {}
-    for scene in (scene for scene in scenes if scene.name in names):
-        if same := waiting.get((scene.name, identity.fingerprint(scene_files(scene)))):
-            matched[scene] = same.pop()
-        elif scene.name in unsure_names and (same := waiting.get((scene.name, _size(scene)))):
-            matched[scene] = same.pop()
+    for scene in scenes:
+        if scene.name not in names:
+            continue
+        fingerprint = identity.fingerprint(scene_files(scene))
+        if same_content := by_name_and_content.get((scene.name, fingerprint)):
+            matched[scene] = same_content.pop()
+            continue
+        if scene.name not in names_from_0_1_0:
+            continue
+        if same_size := by_name_and_content.get((scene.name, _size(scene))):
+            matched[scene] = same_size.pop()
             log.warning(
                 "taking %s for the result of %s, by its name and size", matched[scene].path, scene
             )
@@ -212,4 +234,5 @@ def _settings(record: dict[str, Any]) -> Any:
         if name in options:
             options[name] = os.path.basename(options[name])
     model = (record.get("model") or {}).get("sha256")
-    return json.loads(json.dumps([model, options, record.get("filters")]))
+    settings = [model, options, record.get("filters")]
+    return json.loads(json.dumps(settings))  # as a saved record has them: tuples become lists
