@@ -34,12 +34,10 @@ RUNS = {
 
 
 class PeerNetwork:
-    concurrency = 1
-
     def __init__(self, path, config):
         self._model, self._config = peer.load(path), config
 
-    def __call__(self, pixels, score_threshold, alone=True):
+    def __call__(self, pixels, score_threshold):
         return peer.before_nms(self._model, peer.normalized(pixels, self._config), score_threshold)
 
 

@@ -17,7 +17,8 @@ from odet_edge.files import StrPath, require_replaceable
 from odet_edge.formats.preview import check_preview_name, save_preview
 from odet_edge.inference.model_file import ModelFile, locate
 from odet_edge.inference.onnx_network import OnnxNetwork, open_network
-from odet_edge.inference.pipeline import Pipeline, Progress
+from odet_edge.inference.passes import Progress
+from odet_edge.inference.pipeline import Pipeline
 from odet_edge.inference.providers import usable_cores
 from odet_edge.inference.side_by_side import side_by_side
 from odet_edge.options import Options
@@ -132,29 +133,37 @@ class Detector:
         """
         options = Options(score, **settings)
 
-        def search(source: SceneSource, progress: Progress | None, alone: bool) -> Detections:
+        def search(
+            source: SceneSource, progress: Progress | None, *, shares_cores: bool
+        ) -> Detections:
             with open_scene(source, options) as scene:
-                return self.run(scene, options, progress, alone)
+                return self.run(scene, options, progress, shares_cores=shares_cores)
 
         if isinstance(scenes, str | PathLike):
             raise OptionError("detect_many takes a list of scenes, not one path")
         if not isinstance(scenes, Collection):
-            yield from (search(_snapshot(scene), None, True) for scene in scenes)
+            yield from (search(_snapshot(scene), None, shares_cores=False) for scene in scenes)
             return
         with closing(side_by_side(search, scenes, self._network.concurrency)) as pending:
             yield from (result(None) for _, result in pending)
 
     def run(
-        self, scene: Scene, options: Options, progress: Progress | None = None, alone: bool = True
+        self,
+        scene: Scene,
+        options: Options,
+        progress: Progress | None = None,
+        *,
+        shares_cores: bool = False,
     ) -> Detections:
-        """`detect`, on a scene that is already open."""
+        """`detect`, on a scene that is already open. It `shares_cores` if others run beside it."""
         record = self.record(options)
         scene.expect_sensors(self.spec.gsd_ranges)
         if options.length is not None:
             require_metres(scene.info)
         if scene.georeference and options.height is None:
             _say_rpc_height(scene.name, scene.georeference.rpc_height)
-        found = Pipeline(self._network, self.spec, options).run(scene, progress, alone)
+        workers = self._network.workers(shares_cores=shares_cores)
+        found = Pipeline(self._network, self.spec, options, workers).run(scene, progress)
         if not len(found) and (cause := scene.why_blank()):
             log.warning("%s: %s", scene.name, cause)
         return replace(found, record=record)

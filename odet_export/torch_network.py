@@ -8,15 +8,11 @@ from odet_export.models import DetectorModule
 
 
 class TorchNetwork:
-    concurrency = 1
-
     def __init__(self, model: DetectorModule) -> None:
         self._model = model
         self._device = next(model.parameters()).device
 
-    def __call__(
-        self, pixels: np.ndarray, score_threshold: float, alone: bool = True
-    ) -> Candidates:
+    def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
         with torch.inference_mode():
             window = torch.tensor(pixels[None], device=self._device)
             outputs = self._model(window, torch.tensor(score_threshold, device=self._device))

@@ -50,7 +50,10 @@ class Commands(click.Group):
             say(f"error: {error}")
         except MemoryError:
             say("error: out of memory")
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, RuntimeError) as error:
+            # Interrupted at the wrong moment, a wait for another thread fails to release its lock.
+            if KeyboardInterrupt not in (type(error), type(error.__context__)):
+                raise
             say("interrupted")
             sys.exit(INTERRUPTED)
         sys.exit(1)

@@ -14,7 +14,7 @@ from odet_edge.cli.totals import Totals, describe
 from odet_edge.detections import Detections
 from odet_edge.detector import Detector
 from odet_edge.errors import OdetError, OptionError, OutputError
-from odet_edge.inference.pipeline import Progress
+from odet_edge.inference.passes import Progress
 from odet_edge.inference.side_by_side import Pending, side_by_side
 from odet_edge.options import STRETCHES, UNITS, Options
 from odet_edge.scenes import open_scene
@@ -161,16 +161,18 @@ def detect(
     if resume and destinations.folder is None:
         raise OptionError("--resume needs a folder for -o, where each scene has its own file")
 
-    def search(path: Path, progress: Progress | None, alone: bool) -> Detections:
+    def search(path: Path, progress: Progress | None, *, shares_cores: bool) -> Detections:
         with open_scene(path, options) as scene:
             destinations.check(scene.info)
-            return detector.run(scene, options, progress, alone)
+            return detector.run(scene, options, progress, shares_cores=shares_cores)
 
     wanted = [path for path in paths if not (resume and destinations.is_finished(path, record))]
-    skipped, threads = len(paths) - len(wanted), min(len(wanted), detector.network.concurrency)
+    skipped = len(paths) - len(wanted)
+    at_once = min(len(wanted), detector.network.concurrency) or 1
     totals = Totals()
-    failed, hidden = 0, None if len(paths) > 1 else True
-    with closing(side_by_side(search, wanted, threads or 1)) as pending:
+    failed = 0
+    hidden = None if len(paths) > 1 else True  # None: unless this is a terminal
+    with closing(side_by_side(search, wanted, at_once)) as pending:
         for path, result in tqdm(
             pending, total=len(wanted), unit="scene", leave=False, disable=hidden
         ):

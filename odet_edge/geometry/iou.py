@@ -61,8 +61,9 @@ def paired_iou(a: Array, b: Array) -> Array:
 def quad_iou(boxes: np.ndarray, quads: np.ndarray) -> np.ndarray:
     """The IoU of each box with its partner in `[N, 4, 2]` quads, which must not cross themselves.
 
-    >>> quad_iou(np.array([[0, 0, 2, 2, 0]]), np.array([[[1, 0], [0, 1], [-1, 0], [0, -1]]]))
-    array([0.5])
+    >>> diamond = [[1, 0], [0, 1], [-1, 0], [0, -1]]
+    >>> quad_iou(np.array([[0, 0, 2, 2, 0]]), np.array([diamond])).round(6).tolist()
+    [0.5]
     """
     iou = np.empty(len(boxes))
     for start in range(0, len(boxes), _PAIRS_PER_PASS):
@@ -96,7 +97,7 @@ def envelopes(boxes: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(np.where(has_area(boxes), box_envelopes(boxes).T, np.nan))
 
 
-def meeting(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+def overlapping_envelopes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
     """The pairs of `envelopes` that meet, by trying them all: for when `a` or `b` is few."""
     x0, y0, x1, y1 = a[..., None]
     cells = np.flatnonzero((x0 < b[2]) & (x1 > b[0]) & (y0 < b[3]) & (y1 > b[1]))
@@ -135,6 +136,6 @@ def rotated_iou(a: Any, b: Any) -> np.ndarray:
     iou, a_bounds, b_bounds = np.zeros((len(a), len(b))), envelopes(a), envelopes(b)
     step = max(1, _CELLS_PER_BLOCK // max(1, len(b)))
     for start in range(0, len(a), step):
-        rows, cols = meeting(a_bounds[:, start : start + step], b_bounds)
+        rows, cols = overlapping_envelopes(a_bounds[:, start : start + step], b_bounds)
         iou[rows + start, cols] = indexed_iou(a, b, rows + start, cols)
     return iou

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from threading import Lock
 
 import numpy as np
 from PIL import Image
@@ -11,63 +12,72 @@ from odet_edge.inference.tiling import Tile, Tiling
 from odet_edge.scenes import Patch, Window
 
 
-class CoarseWindows:
-    """Holds only the windows that are partly filled: a row of them, if parts come row by row."""
+def reduced_patch(patch: Patch, window: Window, factor: int) -> Patch:
+    """The mean of each square of `factor` pixels, on the scene's own grid of them."""
+    left = -window.left % factor
+    top = -window.top % factor
+    pixels = np.asarray(Image.fromarray(patch.pixels[top:, left:]).reduce(factor))
+    valid = None if patch.valid is None else patch.valid[top::factor, left::factor]
+    return Patch(pixels, valid)
 
-    def __init__(self, tiling: Tiling, scene: Window, factor: int, parts: Iterable[Window]) -> None:
-        """`parts` are the windows of the scene that will each be given to `add`."""
+
+class CoarseWindows:
+    """Holds only the windows that are partly filled: a row of them, if parts come row by row.
+
+    Threads may add parts in any order, as each gives only its core, which no other part has.
+    """
+
+    def __init__(self, tiling: Tiling, scene: Window, factor: int, parts: Iterable[Tile]) -> None:
+        """`parts` are the tiles of the scene that will each be given to `add`."""
         self._factor = factor
         whole = self._reduced(scene)
         self._tiles = tiling.tiles(whole.width, whole.height)
         self._columns = sorted({(tile.window.left, tile.window.right) for tile in self._tiles})
         self._rows = sorted({(tile.window.top, tile.window.bottom) for tile in self._tiles})
         self._awaited = Counter(
-            index for part in parts for index in self._touched_by(self._reduced(part))
+            index for part in parts for index in self._touched_by(self._core(part))
         )
         self._filling: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._lock = Lock()
 
-    def add(self, part: Window, patch: Patch | None) -> Iterator[tuple[Tile, Patch]]:
-        """Take a part's pixels, or None for a hole, and yield the windows that it completes."""
-        place = self._reduced(part)
-        reduced = None if patch is None else self._reduced_patch(part, patch)
-        for index in self._touched_by(place):
-            if reduced is not None:
-                self._paste(index, place, reduced)
-            self._awaited[index] -= 1
-            if not self._awaited[index] and index in self._filling:
-                pixels, valid = self._filling.pop(index)
-                yield self._tiles[index], Patch(pixels, None if valid.all() else valid)
+    def add(self, part: Tile, reduced: Patch | None) -> list[tuple[Tile, Patch]]:
+        """Take a part's `reduced_patch`, or None for a hole. Gives the windows it completes."""
+        complete = []
+        with self._lock:
+            for index in self._touched_by(self._core(part)):
+                if reduced is not None:
+                    self._paste(index, part, reduced)
+                self._awaited[index] -= 1
+                if not self._awaited[index] and index in self._filling:
+                    pixels, valid = self._filling.pop(index)
+                    patch = Patch(pixels, None if valid.all() else valid)
+                    complete.append((self._tiles[index], patch))
+        return complete
 
-    def _paste(self, index: int, place: Window, patch: Patch) -> None:
+    def _paste(self, index: int, part: Tile, reduced: Patch) -> None:
         window = self._tiles[index].window
         if index not in self._filling:
             shape = window.height, window.width
             self._filling[index] = np.zeros((*shape, 3), np.uint8), np.zeros(shape, bool)
         pixels, valid = self._filling[index]
-        target = place.relative_to(window).within(window.width, window.height).slices
-        source = window.relative_to(place).within(place.width, place.height).slices
-        pixels[target] = patch.pixels[source]
-        valid[target] = True if patch.valid is None else patch.valid[source]
+        shared = self._core(part).intersection(window)
+        source = shared.relative_to(self._reduced(part.window)).slices
+        target = shared.relative_to(window).slices
+        pixels[target] = reduced.pixels[source]
+        valid[target] = True if reduced.valid is None else reduced.valid[source]
+
+    def _core(self, part: Tile) -> Window:
+        return self._reduced(part.core_window())
 
     def _reduced(self, window: Window) -> Window:
         return Window(*(-(-bound // self._factor) for bound in window))
 
-    def _reduced_patch(self, part: Window, patch: Patch) -> Patch:
-        factor = self._factor
-        # Squares on the scene's own grid, so that overlapping parts agree.
-        left = -part.left % factor
-        top = -part.top % factor
-        pixels = np.asarray(Image.fromarray(patch.pixels[top:, left:]).reduce(factor))
-        return Patch(
-            pixels, None if patch.valid is None else patch.valid[top::factor, left::factor]
-        )
-
     def _touched_by(self, place: Window) -> list[int]:
-        rows = _spans_meeting(self._rows, place.top, place.bottom)
-        columns = _spans_meeting(self._columns, place.left, place.right)
+        rows = _overlapping_spans(self._rows, place.top, place.bottom)
+        columns = _overlapping_spans(self._columns, place.left, place.right)
         return [row * len(self._columns) + column for row in rows for column in columns]
 
 
-def _spans_meeting(spans: list[tuple[int, int]], start: int, end: int) -> range:
+def _overlapping_spans(spans: list[tuple[int, int]], start: int, end: int) -> range:
     first = bisect_right(spans, start, key=lambda span: span[1])
     return range(first, bisect_left(spans, end, key=lambda span: span[0]))

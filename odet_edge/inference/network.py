@@ -31,15 +31,8 @@ class Candidates(NamedTuple):
 
 
 class Network(Protocol):
-    concurrency: int  # how many windows are worth having in flight
-
-    def __call__(
-        self, pixels: np.ndarray, score_threshold: float, alone: bool = True
-    ) -> Candidates:
-        """Every box at or above the threshold in a uint8 `[H, W, 3]` window, before NMS.
-
-        A window that is `alone` may use every core; others share them with those in flight.
-        """
+    def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
+        """Every box at or above the threshold in a uint8 `[H, W, 3]` window, before NMS."""
         ...
 
 

@@ -6,29 +6,34 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from math import ceil
+from threading import Semaphore
 
 import numpy as np
 import onnxruntime as ort
 
 from odet_edge.errors import ModelError, ProviderError, one_line
 from odet_edge.inference.model_file import INPUTS, OUTPUTS, ModelFile
-from odet_edge.inference.network import Candidates, pad_to
+from odet_edge.inference.network import Candidates, Network, pad_to
 from odet_edge.inference.providers import PROVIDERS, providers_to_try
 from odet_edge.inference.sessions import SessionCache, accelerated_session, cpu_session
+from odet_edge.inference.workers import Workers
 
 log = logging.getLogger(__name__)
 
-_MOST_CPU_WINDOWS = 4  # each holds its own activations
 _SMALL_MODEL_BYTES = 16 << 20
 _ACCELERATOR_WINDOWS = 3  # one copied in, one computed, one in NMS
-_SESSIONS_KEPT = 2  # the CPU's two thread counts, or an accelerator's last two window sizes
+_ACCELERATOR_SESSIONS = 2  # for the last two window sizes
+_CPU_SESSIONS = 3  # for one window, for a few, and for a window on every core
 
 
 class OnnxNetwork:
     """Thread-safe. An accelerator has passed the model's known-answer test before it is used."""
 
     def __init__(self, model: ModelFile, provider: str, threads: int) -> None:
-        self.model, self.provider, self._threads = model, provider, threads
+        self.model = model
+        self.provider = provider
+        self.concurrency: int  # how many windows are worth running at once
+        self._threads = threads
         self._provider = PROVIDERS[provider]
         if model.spec.precision not in self._provider.precisions:
             raise ProviderError(
@@ -38,26 +43,47 @@ class OnnxNetwork:
         if self._provider.is_accelerator:
             self.concurrency = _ACCELERATOR_WINDOWS
             open_for_side = partial(accelerated_session, model.graph, self._provider, threads)
-            self._sessions = SessionCache(open_for_side, _SESSIONS_KEPT)
+            self._sessions = SessionCache(open_for_side, _ACCELERATOR_SESSIONS)
             if failure := model.known_answer().failure(self, model.spec):
                 raise ProviderError(f"{provider} fails the model's known-answer test: {failure}")
         else:
             # Whole windows side by side beat one window split over the same cores, unless the
             # network is so large that it fills them anyway and memory matters more.
             is_small = len(model.graph) <= _SMALL_MODEL_BYTES
-            self.concurrency = min(threads, _MOST_CPU_WINDOWS) if is_small else 1
-            self._sessions = SessionCache(partial(cpu_session, model.graph), _SESSIONS_KEPT)
+            self.concurrency = threads if is_small else 1
+            self._sessions = SessionCache(partial(cpu_session, model.graph), _CPU_SESSIONS)
 
-    def __call__(
-        self, pixels: np.ndarray, score_threshold: float, alone: bool = True
-    ) -> Candidates:
+    def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
+        return self._search(pixels, score_threshold, self._threads)
+
+    def workers(self, *, shares_cores: bool = False) -> Workers:
+        """For one scene. If it `shares_cores` with other scenes, their windows count too."""
+        # A network that takes every core for one window still gains from one being read meanwhile.
+        count = max(self.concurrency, min(self._threads, 2))
+        if self._provider.is_accelerator:
+            count = max(count, self._threads)  # reading is the slow part
+        if shares_cores:
+            return Workers(count, lambda _: self._shared_by(self.concurrency))
+        return Workers(count, self._shared_by)
+
+    def _shared_by(self, windows: int) -> Network:
+        """The network for this many threads that call it at once."""
+        windows = min(_next_power_of_two(windows), self.concurrency)  # so that few sessions do
+        threads = self._threads - windows + 1  # every caller works too, beside the session's own
+        turns = Semaphore(windows)
+
+        def search(pixels: np.ndarray, score_threshold: float) -> Candidates:
+            with turns:
+                return self._search(pixels, score_threshold, threads)
+
+        return search
+
+    def _search(self, pixels: np.ndarray, score_threshold: float, threads: int) -> Candidates:
         if self._provider.is_accelerator:
             side = self._fixed_side(pixels)
             pixels = pad_to(pixels, side, side)
             session = self._sessions[side]
         else:
-            # Every caller works too, beside the session's own threads.
-            threads = self._threads if alone else self._threads - self.concurrency + 1
             session = self._sessions[threads]
         try:
             found = _run(session, pixels, score_threshold)
@@ -94,6 +120,10 @@ def open_network(model_for: Callable[[str], ModelFile], asked: str, threads: int
         except ProviderError as error:
             log.warning("%s; trying the next provider", error)
     return OnnxNetwork(model_for(last), last, threads)
+
+
+def _next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
 
 
 def _run(session: ort.InferenceSession, pixels: np.ndarray, score_threshold: float) -> Candidates:

@@ -18,6 +18,16 @@ class Tile:
     cuts: Bounds  # the window's edges, but infinitely far where they are the scene's own
     core: Bounds  # where this window sees more around a point than any other does
 
+    def core_window(self) -> Window:
+        """The core's whole pixels. Those of a scene's tiles cover it with no overlap."""
+        left, top, right, bottom = self.core
+        return Window(
+            int(max(left, self.window.left)),
+            int(max(top, self.window.top)),
+            int(min(right, self.window.right)),
+            int(min(bottom, self.window.bottom)),
+        )
+
 
 @dataclass(frozen=True)
 class Tiling:

@@ -8,8 +8,8 @@ import numpy as np
 
 from odet_edge.errors import OptionError
 from odet_edge.scenes.metadata import COLOURS, POLARISATIONS
-from odet_edge.scenes.raster import Raster
-from odet_edge.scenes.sampling import Masked, in_any_band, sample_patches
+from odet_edge.scenes.raster import Masked, Raster
+from odet_edge.scenes.sampling import in_any_band, sample_patches
 from odet_edge.scenes.window import Window
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ class Bands:
     def read(self, raster: Raster, window: Window) -> Masked:
         """The stored values: a palette's as colours, and complex ones as their magnitude."""
         wanted = self.shown if self.alpha is None else (*self.shown, self.alpha)
-        stack = raster.read(wanted, window)
+        stack, mask = raster.read(wanted, window)
         if stack.dtype.kind == "c":
             stack = np.abs(stack)
         values = stack[..., : len(self.shown)]
-        masks = [raster.read_mask(window)]
+        masks = [mask]
         if self.alpha is not None:
             masks.append(stack[..., -1] > 0)
         if values.dtype.kind == "f":

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from odet_edge.scenes.sampling import Masked, in_any_band
+from odet_edge.scenes.raster import Masked
+from odet_edge.scenes.sampling import in_any_band
 
 # A region of the fill value that holds no square of this side is an island: a white boat under
 # nodata=255, or a shadow under nodata=0.

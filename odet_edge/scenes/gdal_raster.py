@@ -4,8 +4,10 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from itertools import product
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from rasterio.crs import CRS
@@ -14,7 +16,6 @@ from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
 from odet_edge.errors import SceneError, one_line
-from odet_edge.scenes.gdal_cache import cache_of
 from odet_edge.scenes.gdal_offline import GDAL_ERRORS, offline, open_local, open_zipped
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import (
@@ -26,13 +27,17 @@ from odet_edge.scenes.metadata import (
     tagged_sensor,
     words_in,
 )
-from odet_edge.scenes.raster import Raster, Result
+from odet_edge.scenes.raster import FileRaster, Masked, Result
 from odet_edge.scenes.window import Window
 
-# GDAL's own default is a twentieth of the machine's memory, which a large scene would fill.
-_CACHE_BYTES = 112 << 20
-_STRIP_ROWS_CACHED = 1472  # a row of windows, with the margins that a local stretch reads
+_ROWS_CACHED = 1472  # a row of windows, with the margins that a local stretch reads
+_TALL_BLOCK = 512  # px: rows of windows share so much of a taller one that it is worth keeping
+_MOST_TALL_BLOCK_BYTES = 192 << 20  # two rows of the blocks of a Sentinel-2 tile, and some spare
+_CHUNK_WIDTH = 1024  # px: with the area, enough that Python's cost for each read hardly counts
+_CHUNK_AREA = 1024 * 256
+_LARGEST_CHUNK_AREA = 4096 * 4096  # a larger one is not worth holding twice, here and in GDAL
 _LARGEST_BLOCK_BYTES = 2 << 30
+_RANDOM_ACCESS_DRIVERS = ("JP2OpenJPEG", "JP2KAK", "HFA", "ENVI", "EHdr", "GPKG", "MBTiles")
 _DESCRIBED_ROLES = re.compile(
     "|".join([*COLOURS, *POLARISATIONS, "alpha", "nir", "pan", r"b\d+a?"])
 )
@@ -40,31 +45,42 @@ _DESCRIBED_ROLES = re.compile(
 _ROLE_IN_NAME = re.compile(r"(?<![A-Za-z0-9])((?i:vv|vh|hv|pan)|HH|B[01]\d|B8A)(?![A-Za-z0-9])")
 
 
-class GdalRaster(Raster):
+class GdalRaster(FileRaster):
     """A file, or a member of a zip. It stays open until `resources` is closed."""
 
     @offline
     def __init__(
         self, path: Path | zipfile.Path, resources: ExitStack, overview_level: int | None = None
     ) -> None:
-        self.name, self._path, self._resources = str(path), path, resources
-        level = {} if overview_level is None else {"overview_level": overview_level}
-        if isinstance(path, zipfile.Path):
-            dataset = open_zipped(Path(str(path.root.filename)), path.at, resources, **level)
-        else:
-            dataset = open_local(path, resources, None, **level)
+        self.name = str(path)
+        self._path = path
+        self._level = {} if overview_level is None else {"overview_level": overview_level}
+        self._open(resources)
+        dataset = self._dataset
         if not dataset.count:
             raise SceneError(f"{path} has no bands of its own: extract one of its subdatasets")
-        self._dataset = dataset
-        self._can_be_sparse = dataset.driver == "GTiff"
-        self._overviews: dict[int, Raster] = {}
+        self._has_block_table = dataset.driver == "GTiff" and not _is_split_strip(dataset)
         self.width, self.height = dataset.width, dataset.height
         self.dtype = np.result_type(*(t.replace("complex_int16", "F") for t in dataset.dtypes))
         with self._reading():
             self._read_metadata(dataset)
             self.georeference = _georeference(dataset, path) if overview_level is None else None
-        self.cache_bytes = self._strip_bytes()
-        resources.enter_context(cache_of(max(_CACHE_BYTES, self.cache_bytes)))
+        self.cache_bytes = self._bytes_to_cache()
+        self.chunk_size = self._whole_blocks() if self._has_random_access() else None
+
+    def reopened(self, resources: ExitStack) -> Self:
+        other = copy(self)
+        other._open(resources)
+        return other
+
+    def _open(self, resources: ExitStack) -> None:
+        self._resources = resources
+        self._overviews: dict[int, FileRaster] = {}
+        if isinstance(self._path, zipfile.Path):
+            archive = Path(str(self._path.root.filename))
+            self._dataset = open_zipped(archive, self._path.at, resources, **self._level)
+        else:
+            self._dataset = open_local(self._path, resources, None, **self._level)
 
     def _read_metadata(self, dataset: DatasetReader) -> None:
         self.roles = tuple(map(_role, dataset.colorinterp, dataset.descriptions))
@@ -86,24 +102,23 @@ class GdalRaster(Raster):
         return self._bands[band]
 
     @offline
-    def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
+    def read(self, bands: Sequence[int], window: Window) -> Masked:
         values = np.empty((window.height, window.width, len(bands)), self.dtype)
         with self._reading():
             # GDAL writes through the strides, which saves interleaving the bands afterwards.
             self._dataset.read(
                 [band + 1 for band in bands], out=values.transpose(2, 0, 1), window=_ranges(window)
             )
-        return values
+            if not self._has_mask:
+                return values, None
+            return values, self._dataset.read_masks(1, window=_ranges(window)) > 0
 
     @offline
     def in_one_go(self, reads: Callable[[], Result]) -> Result:
         return reads()
 
-    def read_mask(self, window: Window) -> np.ndarray | None:
-        return self._read_mask(window) if self._has_mask else None
-
     def is_unwritten(self, window: Window) -> bool:
-        return self._can_be_sparse and self._has_no_blocks(window)
+        return self._has_block_table and self._has_no_blocks(window)
 
     @offline
     def known_data(self) -> Window | None:
@@ -116,7 +131,7 @@ class GdalRaster(Raster):
         left, top = map(int, corner.groups())
         return Window(left, top, left + 1, top + 1)
 
-    def overview(self, scale: float) -> Raster:
+    def overview(self, scale: float) -> FileRaster:
         if scale > 0.5:
             return self
         levels = enumerate(self._overview_factors())
@@ -132,11 +147,6 @@ class GdalRaster(Raster):
     def _overview_factors(self) -> list[int]:
         with self._reading():
             return list(self._dataset.overviews(1))
-
-    @offline
-    def _read_mask(self, window: Window) -> np.ndarray:
-        with self._reading():
-            return np.asarray(self._dataset.read_masks(1, window=_ranges(window)) > 0)
 
     def _has_no_blocks(self, window: Window) -> bool:
         """Not `offline`, which would double its cost: a TIFF's table of blocks names no file."""
@@ -155,8 +165,8 @@ class GdalRaster(Raster):
             dataset.read(1, window=_ranges(corner))
         return True
 
-    def _strip_bytes(self) -> int:
-        """Enough to decode each strip of a striped file once, not once for every window."""
+    def _bytes_to_cache(self) -> int:
+        """Enough to decode each strip or tall block once, not once for every window."""
         height, width = self._dataset.block_shapes[0]
         row_bytes = width * len(self.roles) * self.dtype.itemsize
         if height * row_bytes > _LARGEST_BLOCK_BYTES:
@@ -164,8 +174,24 @@ class GdalRaster(Raster):
                 f"{self.name} is stored in blocks of {width:,} x {height:,} pixels, and a block "
                 f"may take {_LARGEST_BLOCK_BYTES >> 30} GB: convert it to a tiled GeoTIFF"
             )
-        wanted = row_bytes * min(self.height, _STRIP_ROWS_CACHED + height)
-        return int(min(wanted + wanted // 16, _LARGEST_BLOCK_BYTES))
+        most = _LARGEST_BLOCK_BYTES
+        if height > _TALL_BLOCK and width < self.width:
+            row_bytes = self.width * len(self.roles) * self.dtype.itemsize
+            most = _MOST_TALL_BLOCK_BYTES
+        wanted = row_bytes * min(self.height, _ROWS_CACHED + height)
+        return int(min(wanted + wanted // 16, most))
+
+    def _has_random_access(self) -> bool:
+        """Whether any block can be decoded without those before it."""
+        if self._has_block_table:
+            return not _is_deflated(self._path)
+        return self._dataset.driver in _RANDOM_ACCESS_DRIVERS
+
+    def _whole_blocks(self) -> tuple[int, int] | None:
+        block_height, block_width = self._dataset.block_shapes[0]
+        width = min(block_width * max(1, _CHUNK_WIDTH // block_width), self.width)
+        height = block_height * max(1, _CHUNK_AREA // (width * block_height))
+        return (width, height) if width * height <= _LARGEST_CHUNK_AREA else None
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -173,6 +199,22 @@ class GdalRaster(Raster):
             yield
         except GDAL_ERRORS as error:
             raise SceneError(f"{self.name} is truncated or damaged: {one_line(error)}") from None
+
+
+def _is_split_strip(dataset: DatasetReader) -> bool:
+    """GDAL shows a TIFF of one huge strip as blocks of a row each, which are not in its table."""
+    if dataset.block_shapes[0][0] > 1:
+        return False
+    first, beyond_strips = (
+        dataset.get_tag_item(f"BLOCK_OFFSET_0_{row}", "TIFF", 1) for row in (0, dataset.count)
+    )
+    return bool(first and not beyond_strips)
+
+
+def _is_deflated(path: Path | zipfile.Path) -> bool:
+    if not isinstance(path, zipfile.Path):
+        return False
+    return path.root.getinfo(path.at).compress_type != zipfile.ZIP_STORED
 
 
 def _role(interpretation: object, description: str | None) -> str:

@@ -3,9 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from rasterio import Affine
@@ -13,15 +14,16 @@ from rasterio import Affine
 from odet_edge.errors import SceneError
 from odet_edge.scenes.bands import Bands, with_alpha
 from odet_edge.scenes.fill import CUSTOMARY_FILL, is_fill
-from odet_edge.scenes.gdal_cache import cache_of
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import BandMetadata
-from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.raster import FileRaster, Masked, Raster
 from odet_edge.scenes.window import Window
 
 Opener = Callable[[Path, ExitStack], Raster]
 
 _MOST_OPEN = 64  # files: macOS allows a process 256
+_MOST_OPEN_IN_COPY = 6  # a chunk at a corner touches four
+_CHUNK_SIDE = 1024  # px: several blocks, as those that two chunks share are decoded twice
 _LARGEST_TWIST = 0.5  # px by which a file's far corner may be off the common grid's direction
 
 
@@ -41,17 +43,17 @@ class _Part:
     sensor: str | None
     acquired: str | None
     cache_bytes: int
+    is_tiled: bool  # so that a part of it costs little to read
 
 
-class MosaicRaster(Raster):
+class MosaicRaster(FileRaster):
     """Where files overlap, the first that has data there is shown."""
 
     def __init__(
         self, paths: Sequence[Path], name: str, open_raster: Opener, resources: ExitStack
     ) -> None:
         self._open_raster = open_raster
-        self._open: OrderedDict[int, tuple[Raster, int | None, ExitStack]] = OrderedDict()
-        resources.callback(self._close)
+        self._start_with_none_open(_MOST_OPEN, resources)
         self._parts = parts = [_describe(path, open_raster) for path in paths]
         first = parts[0]
         for part in parts[1:]:
@@ -74,8 +76,19 @@ class MosaicRaster(Raster):
         a, b, _, d, e, _ = grid.transform[:6]
         x, y, _ = (_matrix(grid) @ [*origin, 1]).tolist()
         self.georeference = Georeference(grid.crs, Affine(a, b, x, d, e, y))
-        self._last_mask: tuple[Window, np.ndarray] | None = None
-        resources.enter_context(cache_of(max(part.cache_bytes for part in parts)))
+        self.cache_bytes = max(part.cache_bytes for part in parts)
+        is_tiled = all(part.is_tiled for part in parts)
+        self.chunk_size = (_CHUNK_SIDE, _CHUNK_SIDE) if is_tiled else None
+
+    def reopened(self, resources: ExitStack) -> Self:
+        other = copy(self)
+        other._start_with_none_open(_MOST_OPEN_IN_COPY, resources)
+        return other
+
+    def _start_with_none_open(self, most_open: int, resources: ExitStack) -> None:
+        self._most_open = most_open
+        self._open: OrderedDict[int, tuple[Raster, int | None, ExitStack]] = OrderedDict()
+        resources.callback(self._close)
 
     def band_metadata(self, band: int) -> BandMetadata:
         return self._parts[0].bands[band]
@@ -86,7 +99,7 @@ class MosaicRaster(Raster):
     def is_unwritten(self, window: Window) -> bool:
         return not self._parts_in(window)
 
-    def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
+    def read(self, bands: Sequence[int], window: Window) -> Masked:
         shape = window.height, window.width
         values = np.zeros((*shape, len(bands)), np.abs(np.zeros(0, self.dtype)).dtype)
         covered = np.zeros(shape, bool)
@@ -105,14 +118,7 @@ class MosaicRaster(Raster):
             np.copyto(values[place], pixels, where=is_taken.all() or is_taken[..., None])
             covered[place] |= valid
             is_final[place] |= is_data
-        self._last_mask = window, covered
-        return values
-
-    def read_mask(self, window: Window) -> np.ndarray | None:
-        if self._last_mask is None or self._last_mask[0] != window:
-            self.read([0], window)
-        assert self._last_mask is not None
-        return self._last_mask[1]
+        return values, covered
 
     def _collar_values(self) -> list[float]:
         """Values that give way to another file's, whether or not they are declared as nodata."""
@@ -147,7 +153,7 @@ class MosaicRaster(Raster):
     def _opened(self, index: int) -> tuple[Raster, int | None]:
         """A file and its alpha band. The one that was used longest ago makes room."""
         if index not in self._open:
-            if len(self._open) >= _MOST_OPEN:
+            if len(self._open) >= self._most_open:
                 self._open.popitem(last=False)[1][2].close()
             with ExitStack() as resources:
                 raster = self._open_raster(self._parts[index].path, resources)
@@ -173,6 +179,7 @@ def _describe(path: Path, open_raster: Opener) -> _Part:
         )
     if raster.palette is not None:
         raise SceneError(f"{path} cannot join a mosaic, as it has a palette: expand it to RGB")
+    chunk_size = raster.chunk_size if isinstance(raster, FileRaster) else None
     return _Part(
         path=path,
         width=raster.width,
@@ -185,7 +192,8 @@ def _describe(path: Path, open_raster: Opener) -> _Part:
         nodata=raster.nodata,
         sensor=raster.sensor,
         acquired=raster.acquired,
-        cache_bytes=raster.cache_bytes,
+        cache_bytes=raster.cache_bytes if isinstance(raster, FileRaster) else 0,
+        is_tiled=chunk_size is not None and chunk_size[0] <= _CHUNK_SIDE,
     )
 
 

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from odet_edge.scenes.sampling import Masked, quantiles, split_cells
+from odet_edge.scenes.raster import Masked
+from odet_edge.scenes.sampling import quantiles, split_cells
 from odet_edge.scenes.stretch import Stretch
 
 _DULL_SPAN = 170  # an 8-bit scene that spans fewer grey levels is dark or hazy

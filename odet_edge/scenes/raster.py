@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from contextlib import ExitStack
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from odet_edge.scenes.metadata import BandMetadata
 from odet_edge.scenes.window import Window
 
 Result = TypeVar("Result")
+Masked = tuple[np.ndarray, np.ndarray | None]  # values, and which are valid unless all are
 
 _MOST_BANDS = 16  # of an array: a longer axis is taken for rows or columns
 
@@ -27,22 +29,25 @@ class Raster(ABC):
     sensor: str | None = None  # "optical" or "sar", if the metadata says
     acquired: str | None = None  # ISO 8601
     georeference: Georeference | None = None
-    cache_bytes: int = 0  # of GDAL's cache, that reading a row of windows needs
+    threads: int = 1  # that `read_each` may use
+
+    def describe_as(self, other: "Raster") -> None:
+        """Take all of the above from another raster."""
+        for name in Raster.__annotations__:
+            setattr(self, name, getattr(other, name))
 
     def band_metadata(self, band: int) -> BandMetadata:
         return BandMetadata()
 
     @abstractmethod
-    def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
-        """`[H, W, len(bands)]` values, with bands counted from 0."""
+    def read(self, bands: Sequence[int], window: Window) -> Masked:
+        """`[H, W, len(bands)]` values, with bands counted from 0, and the mask if there is one."""
 
-    def in_one_go(self, reads: Callable[[], Result]) -> Result:
-        """Call a function that reads many small windows, and set the reader up only once."""
-        return reads()
-
-    def read_mask(self, window: Window) -> np.ndarray | None:
-        """Which pixels are valid, if there is a mask beside the bands."""
-        return None
+    def read_each(
+        self, read: Callable[[Window], Result], windows: Sequence[Window]
+    ) -> list[Result]:
+        """Call `read`, which reads from this raster, on many small windows in file order."""
+        return [read(window) for window in windows]
 
     def is_unwritten(self, window: Window) -> bool:
         """Whether the window is known, with no reading, to be a hole in a sparse file."""
@@ -54,6 +59,30 @@ class Raster(ABC):
 
     def overview(self, scale: float) -> "Raster":
         """The smallest stored copy that is at least `scale` times this size."""
+        return self
+
+
+class FileRaster(Raster):
+    """Read from files as it is needed, by one thread at a time."""
+
+    cache_bytes: int  # of decoded pixels, that reading a row of windows needs
+    # The width and height of the pieces to decode side by side; None if it must be read in turn.
+    chunk_size: tuple[int, int] | None
+
+    @abstractmethod
+    def reopened(self, resources: ExitStack) -> Self:
+        """The same raster, for another thread."""
+
+    def in_one_go(self, reads: Callable[[], Result]) -> Result:
+        """Call a function that makes many reads, and set the reader up only once."""
+        return reads()
+
+    def read_each(
+        self, read: Callable[[Window], Result], windows: Sequence[Window]
+    ) -> list[Result]:
+        return self.in_one_go(lambda: [read(window) for window in windows])
+
+    def overview(self, scale: float) -> "FileRaster":
         return self
 
 
@@ -79,13 +108,13 @@ class ArrayRaster(Raster):
             3: ("red", "green", "blue"),
             4: ("red", "green", "blue", "alpha"),
         }.get(count, ("",) * count)
-        self._values, self._masked = np.ma.getdata(values), np.ma.getmask(values)
+        self._values = np.ma.getdata(values)
+        self._masked = np.ma.getmask(values)
 
-    def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
+    def read(self, bands: Sequence[int], window: Window) -> Masked:
         values = self._values[window.slices]
-        return values if list(bands) == list(range(len(self.roles))) else values.take(bands, axis=2)
-
-    def read_mask(self, window: Window) -> np.ndarray | None:
+        if list(bands) != list(range(len(self.roles))):
+            values = values.take(bands, axis=2)
         if isinstance(self._masked, np.ndarray):
-            return np.asarray(~self._masked[window.slices].all(axis=2))
-        return None
+            return values, np.asarray(~self._masked[window.slices].all(axis=2))
+        return values, None

@@ -9,8 +9,7 @@ from odet_edge.scenes import local_level
 from odet_edge.scenes.bands import Bands
 from odet_edge.scenes.fill import ISLAND_SIDE, is_fill, without_islands
 from odet_edge.scenes.interpretation import Interpretation
-from odet_edge.scenes.raster import Raster
-from odet_edge.scenes.sampling import Masked
+from odet_edge.scenes.raster import Masked, Raster
 from odet_edge.scenes.stretch import Stretch
 from odet_edge.scenes.window import Window
 

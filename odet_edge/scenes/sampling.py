@@ -7,10 +7,9 @@ from math import ceil
 
 import numpy as np
 
-from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.raster import Masked, Raster
 from odet_edge.scenes.window import Window
 
-Masked = tuple[np.ndarray, np.ndarray | None]  # values, and which are valid unless all are
 Reader = Callable[[Window], Masked]
 
 PATCH_SIDE = 64
@@ -52,7 +51,7 @@ def sample_patches(
 
 def spread_patches(raster: Raster, read: Reader, count: int) -> list[Masked]:
     """Patches from all over the scene, whatever they hold."""
-    return raster.in_one_go(lambda: [read(cell) for cell in _pick_cells(raster, count)])
+    return raster.read_each(read, _pick_cells(raster, count))
 
 
 def is_searched_whole(raster: Raster) -> bool:
@@ -116,7 +115,7 @@ def in_any_band(flags: np.ndarray) -> np.ndarray:
 def _read_all(raster: Raster, read: Reader, cells: Sequence[Window]) -> list[Masked]:
     """A read has a fixed cost, so a small scene is read whole."""
     if raster.width * raster.height > 8 * len(cells) * PATCH_SIDE**2:
-        return raster.in_one_go(lambda: [read(cell) for cell in cells])
+        return raster.read_each(read, cells)
     values, valid = read(Window(0, 0, raster.width, raster.height))
     return [(values[cell.slices], None if valid is None else valid[cell.slices]) for cell in cells]
 

@@ -21,11 +21,10 @@ from odet_edge.scenes.interpretation import (
 )
 from odet_edge.scenes.optical_stretch import fit_dull_stretch, fit_optical_stretch, is_dull
 from odet_edge.scenes.radar_stretch import fit_radar_stretch
-from odet_edge.scenes.raster import Raster
+from odet_edge.scenes.raster import Masked, Raster
 from odet_edge.scenes.rendering import Rendering
 from odet_edge.scenes.sampling import (
     FULL_SAMPLE,
-    Masked,
     border_patches,
     has_data,
     in_any_band,
@@ -59,12 +58,12 @@ class Survey:
     def sensor(self) -> str:
         if stated := stated_sensor(self.raster, self.options, self.model_sensors):
             return stated[0]
-        self._try_whole_scene()
+        self.try_whole_scene()
         return self.rendering.interpretation.sensor if self.rendering else "optical"
 
     def rendering_for(self, stored: Raster, window: Window) -> Rendering | None:
         """The rendering, to read this window. None while a sparse scene has shown no data."""
-        self._try_whole_scene()
+        self.try_whole_scene()
         if self.rendering is None and has_data(*self.bands.read(stored, window)):
             factor = self.raster.width / stored.width
             self.rendering = self._choose(near=Window(*(int(side * factor) for side in window)))
@@ -83,7 +82,7 @@ class Survey:
             return None
         return "its pixels are nearly all of one or two grey levels (see --range and --units)"
 
-    def _try_whole_scene(self) -> None:
+    def try_whole_scene(self) -> None:
         if self.rendering is None and not self._is_sparse:
             self.bands = with_alpha(self.raster, self.bands)
             self.rendering = self._choose(near=None)

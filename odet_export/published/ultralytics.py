@@ -63,15 +63,11 @@ class Select(nn.Module):
 class _Reference:
     """Their own graph, between our two ends run in PyTorch."""
 
-    concurrency = 1
-
     def __init__(self, network: onnx.ModelProto, prepare: Prepare) -> None:
         self._session = cpu_session(network.SerializeToString(), usable_cores())
         self._input, self._prepare = network.graph.input[0].name, prepare
 
-    def __call__(
-        self, pixels: np.ndarray, score_threshold: float, alone: bool = True
-    ) -> Candidates:
+    def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
         images = self._prepare(torch.tensor(pixels[None])).contiguous().numpy()
         table = torch.from_numpy(self._session.run(None, {self._input: images})[0])
         return Candidates(

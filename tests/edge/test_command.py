@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import shapely
 from PIL import Image
 
-from odet_edge import OdetError
+from odet_edge import Detector, OdetError
 from odet_edge.helper.messages import options_of, scene_of
 from odet_edge.inference.model_file import locate
 from odet_edge.scenes import open_scene
@@ -211,6 +212,17 @@ def test_ctrl_c_stops_a_long_scene_and_leaves_no_file(harbour):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=20)[1] == "interrupted\n"
     assert (process.returncode, listing()) == (130, ["a.tif"])
+
+
+def test_ctrl_c_is_one_line_even_if_it_breaks_a_wait(monkeypatch):
+    def interrupted_while_waiting(*_, **__):
+        with (condition := threading.Condition()):
+            condition.release()  # as `wait` does first
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Detector, "run", interrupted_while_waiting)
+    result = invoke("detect", HARBOUR)
+    assert (result.exit_code, result.stderr) == (130, "interrupted\n")
 
 
 def test_many_scenes_give_what_each_gives_alone(detector, harbour):

@@ -11,11 +11,12 @@ from PIL import Image
 
 from odet_edge import OdetError, rotated_iou
 from odet_edge.geometry import box_corners, from_opencv
-from odet_edge.inference.coarse_windows import CoarseWindows
+from odet_edge.inference.coarse_windows import CoarseWindows, reduced_patch
 from odet_edge.inference.network import Candidates
 from odet_edge.inference.pipeline import Pipeline
 from odet_edge.inference.scales import merge_scales
 from odet_edge.inference.tiling import Tiling
+from odet_edge.inference.workers import Workers
 from odet_edge.options import Options
 from odet_edge.scenes import Patch, Window, open_scene
 from odet_edge.spec import CoarsePass, ModelSpec
@@ -35,9 +36,7 @@ SPEC = ModelSpec(
 class NearSightedNetwork:
     """Boxes each bright patch of a colour channel, as that class, up to 256 px long."""
 
-    concurrency = 2
-
-    def __call__(self, pixels, score_threshold, alone=True):
+    def __call__(self, pixels, score_threshold):
         parts = []
         for label in range(3):
             mask = (pixels[..., label] > 127).astype(np.uint8)
@@ -61,7 +60,8 @@ def draw(objects, side=1200):
 def find(scene, spec=SPEC, **settings):
     options = Options(**settings)
     with open_scene(scene, options) as opened:
-        return Pipeline(NearSightedNetwork(), spec, options).run(opened)
+        network = NearSightedNetwork()
+        return Pipeline(network, spec, options, Workers(2, lambda _: network)).run(opened)
 
 
 def at_resolution(metres, objects):
@@ -119,11 +119,13 @@ def test_coarse_windows_are_those_of_the_reduced_scene(free):
         pixels = rng.integers(0, 256, (height, width, 3), "u1")
         reduced = np.asarray(Image.fromarray(pixels).reduce(4))
         tiling = Tiling(96, 32, free)
-        parts = [tile.window for tile in tiling.tiles(width, height)]
+        parts = tiling.tiles(width, height)
         windows = CoarseWindows(tiling, Window(0, 0, width, height), 4, parts)
-        made = [
-            each for part in parts for each in windows.add(part, Patch(pixels[part.slices], None))
-        ]
+        made = []
+        for index in rng.permutation(len(parts)):
+            window = parts[index].window
+            patch = reduced_patch(Patch(pixels[window.slices], None), window, 4)
+            made += windows.add(parts[index], patch)
         assert sorted(tile.window for tile, _ in made) == sorted(
             tile.window for tile in tiling.tiles(*reduced.shape[1::-1])
         )

@@ -20,12 +20,10 @@ from tests.support import f1
 class BlobNetwork:
     """Boxes each patch of one grey level."""
 
-    concurrency = 2
-
     def __init__(self):
         self.shapes = []
 
-    def __call__(self, pixels, score_threshold, alone=True):
+    def __call__(self, pixels, score_threshold):
         self.shapes.append(pixels.shape[:2])
         grey, rectangles = pixels[..., 0], []
         for level in np.flatnonzero(np.bincount(grey.ravel())[1:]) + 1:

@@ -1,0 +1,64 @@
+"""Searching one window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from odet_edge.geometry import box_corners
+from odet_edge.inference import seams
+from odet_edge.inference.network import Candidates, Network, pad_to
+from odet_edge.inference.tiling import Tile, Tiling
+from odet_edge.scenes import Patch
+from odet_edge.spec import ModelSpec
+
+_LEAST_VALID_PROBES = 3  # of five in a box: its centre, and halfway to each corner
+
+
+@dataclass(frozen=True)
+class WindowSearch:
+    network: Network
+    spec: ModelSpec
+    tiling: Tiling
+    thresholds: np.ndarray  # by label
+
+    def __call__(self, tile: Tile, patch: Patch, shortest: float = 0) -> Candidates | None:
+        """The boxes of at least this length that the window owns, in pixels of its pass."""
+        if is_blank(patch.pixels):
+            return None
+        window = tile.window
+        pixels = pad_to(patch.pixels, *self.tiling.input_shape(window))
+        found = self.network(pixels, float(self.thresholds.min()))
+        is_sure = found.scores >= self.thresholds[found.labels]
+        found = found.take(is_sure & (found.boxes[:, 2] >= shortest))
+        if not len(found.scores):
+            return None
+        found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec)
+        found = found.take(_is_in_scene(found.boxes, tile) & _is_on_data(found.boxes, patch))
+        found.boxes[:, :2] += window.left, window.top
+        return found.take(seams.owned(found.boxes, tile))
+
+
+def is_blank(pixels: np.ndarray) -> bool:
+    """Whether the window is one flat colour, as nodata is. The first row usually tells."""
+    row = pixels[0]
+    return bool((row == row[0]).all() and (pixels == row).all())
+
+
+def _is_in_scene(boxes: np.ndarray, tile: Tile) -> np.ndarray:
+    """By their centres, in window pixels. The scene goes on past a cut."""
+    centres = boxes[:, :2]
+    is_cut = np.isfinite(tile.cuts)
+    is_after_start = (centres >= 0) | is_cut[:2]
+    is_before_end = (centres <= [tile.window.width, tile.window.height]) | is_cut[2:]
+    return np.asarray((is_after_start & is_before_end).all(axis=1))
+
+
+def _is_on_data(boxes: np.ndarray, patch: Patch) -> np.ndarray:
+    """Which boxes, in window pixels, lie mostly on valid pixels."""
+    if patch.valid is None:
+        return np.ones(len(boxes), bool)
+    height, width = patch.valid.shape
+    centres = boxes[:, None, :2]
+    probes = np.concatenate([(box_corners(boxes) + centres) / 2, centres], axis=1)
+    x, y = probes.clip(0, [width - 1, height - 1]).astype(int).T
+    return np.asarray(patch.valid[y, x].sum(axis=0) >= _LEAST_VALID_PROBES)

@@ -1,0 +1,79 @@
+"""Resizing a scene window by window, so that a pixel is the same in every window."""
+
+from math import ceil, floor, prod, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from odet_edge.scenes.rendering import Patch
+from odet_edge.scenes.window import Window
+
+_SOURCE_PIXELS_PER_PART = 4 << 20  # so that a strong reduction never holds all the source pixels
+
+
+class Resampling(NamedTuple):
+    """Sizes are of the whole scene, as width and height. Windows are in the resized scene."""
+
+    source_size: tuple[int, int]
+    size: tuple[int, int]
+
+    def parts(self, window: Window) -> list[Window]:
+        """The window, in pieces that are small enough to resample in one go."""
+        shrink = prod(self.source_size) / prod(self.size)
+        return window.split(max(1, int(sqrt(_SOURCE_PIXELS_PER_PART / shrink))))
+
+    def source_area(self, window: Window) -> Window:
+        """The source pixels that `window` depends on, out to the scene's own grid of blocks."""
+        if self.source_size == self.size:
+            return window
+        left, top, right, bottom = self._footprint(window)
+        margin = ceil(max(self._steps))  # the reach of the bilinear filter
+        block_width, block_height = self._block
+        area = Window(
+            floor((left - margin) / block_width) * block_width,
+            floor((top - margin) / block_height) * block_height,
+            ceil((right + margin) / block_width) * block_width,
+            ceil((bottom + margin) / block_height) * block_height,
+        )
+        return area.within(*self.source_size)
+
+    def apply(self, source: Patch, window: Window) -> Patch:
+        """The window's pixels, from those of its `source_area`."""
+        area = self.source_area(window)
+        left, top, right, bottom = self._footprint(window)
+        left, right = left - area.left, right - area.left
+        top, bottom = top - area.top, bottom - area.top
+        size = window.width, window.height
+
+        # Averaging whole blocks first is several times cheaper than filtering every pixel.
+        image = Image.fromarray(source.pixels)
+        if self._block != (1, 1):
+            image = image.reduce(self._block)
+        block_width, block_height = self._block
+        box = left / block_width, top / block_height, right / block_width, bottom / block_height
+        pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box))
+        if source.valid is None:
+            return Patch(pixels, None)
+        mask = Image.fromarray(source.valid)
+        mask = mask.resize(size, Image.Resampling.NEAREST, (left, top, right, bottom))
+        return Patch(pixels, np.asarray(mask))
+
+    @property
+    def _steps(self) -> tuple[float, float]:
+        """Source pixels to a resized one, across and down."""
+        return self.source_size[0] / self.size[0], self.source_size[1] / self.size[1]
+
+    @property
+    def _block(self) -> tuple[int, int]:
+        """How many whole source pixels fit in a resized one, across and down."""
+        step_x, step_y = self._steps
+        return max(1, floor(step_x)), max(1, floor(step_y))
+
+    def _footprint(self, window: Window) -> tuple[float, float, float, float]:
+        """The window's left, top, right and bottom in source pixels."""
+        step_x, step_y = self._steps
+        source_width, source_height = self.source_size
+        right = min(window.right * step_x, source_width)
+        bottom = min(window.bottom * step_y, source_height)
+        return window.left * step_x, window.top * step_y, right, bottom

@@ -1,0 +1,84 @@
+"""Reading and searching a scene on many threads."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+import rasterio
+
+from odet_edge import Detector
+from odet_edge.scenes.gdal_raster import GdalRaster
+from odet_edge.scenes.sampling import PATCH_SIDE
+from tests.support import assert_refused, assert_same, invoke, write_raster
+
+LAYOUTS = {
+    "tiled": {"tiled": True, "compress": "deflate"},
+    "striped": {"compress": "deflate"},
+    "one strip": {"compress": "deflate", "blockysize": 2048},
+    "JPEG 2000": {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100},
+}
+
+
+@pytest.fixture(scope="module")
+def scene(harbour):
+    return np.tile(harbour, (4, 2))
+
+
+@pytest.fixture(scope="module")
+def six_threads():
+    return Detector(provider="cpu", threads=6)
+
+
+@pytest.mark.parametrize("scale", [1, 0.7])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_threads_and_layout_change_no_box(scene, six_threads, layout, scale):
+    options = {"tile": 512, "scale": scale, "stretch": "sar"}
+    expected = Detector(provider="cpu", threads=1).detect(scene, **options)
+    path = write_raster("scene.jp2" if "JPEG" in layout else "scene.tif", scene, **LAYOUTS[layout])
+    assert_same(six_threads.detect(path, **options), expected)
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+def test_all_of_a_colour_tiff_of_one_strip_is_searched(scene, six_threads, interleave):
+    pixels = np.dstack([scene] * 3)
+    path = write_raster("scene.tif", pixels, interleave=interleave, **LAYOUTS["one strip"])
+    options = {"tile": 512, "scale": 1, "range": (0, 255)}
+    assert_same(six_threads.detect(path, **options), six_threads.detect(pixels, **options))
+
+
+def test_a_mask_holds_on_every_thread(scene, six_threads):
+    hidden = np.zeros(scene.shape, bool)
+    hidden[300:1400, 700:1500] = True
+    path = write_raster("scene.tif", scene, tiled=True)
+    with rasterio.open(path, "r+") as file:
+        file.write_mask(~hidden)
+    options = {"tile": 512, "scale": 1, "stretch": "sar"}
+    found = six_threads.detect(path, **options)
+    assert_same(found, six_threads.detect(np.ma.masked_array(scene, hidden), **options))
+    assert len(found) < len(six_threads.detect(scene, **options))
+
+
+@pytest.mark.parametrize("layout", ["tiled", "striped"])
+def test_each_pixel_is_decoded_once_and_not_all_by_one_thread(
+    scene, six_threads, layout, monkeypatch
+):
+    decoded = Counter()
+    read = GdalRaster.read
+
+    def counted(raster, bands, window):
+        if max(window.width, window.height) > PATCH_SIDE:  # the sample is read apart
+            decoded[threading.get_ident()] += window.width * window.height
+        return read(raster, bands, window)
+
+    monkeypatch.setattr(GdalRaster, "read", counted)
+    six_threads.detect(write_raster("scene.tif", scene, **LAYOUTS[layout]), tile=512, scale=1)
+    assert decoded.total() == scene.size
+    assert len(decoded) > 1
+
+
+def test_damage_that_one_thread_meets_fails_the_scene(scene):
+    path = write_raster("scene.tif", scene, **LAYOUTS["tiled"])
+    path.write_bytes(path.read_bytes()[:-50_000])
+    result = invoke("detect", path, "--tile", 512, "--scale", 1, "--threads", 6)
+    assert_refused(result, "truncated or damaged")
