@@ -28,8 +28,7 @@ from odet_export.checkpoint import Checkpoint
 from odet_export.export.check import Check
 from odet_export.export.exporter import Source, export_onnx
 from odet_export.export.images import built_in_window, draw_boats_and_cars
-from odet_export.models import PUBLISHED_FAMILIES, Targets, build_model
-from odet_export.models.settings import AS_PUBLISHED
+from odet_export.models import ARCHITECTURES, PUBLISHED_FAMILIES, Targets, build_model
 from odet_export.torch_network import TorchNetwork
 from odet_export.training.processes import this_process
 from odet_export.training.recipe import Recipe
@@ -72,7 +71,7 @@ def train(family, workload, process):
         torch.tensor(labels).repeat(BATCH_SIZE),
         torch.arange(BATCH_SIZE).repeat_interleave(len(labels)),
     )
-    settings = AS_PUBLISHED.get(family, {}) | workload.settings.get(family, {})
+    settings = ARCHITECTURES[family].default_settings | workload.settings.get(family, {})
     torch.manual_seed(0)
     model = build_model(family, len(CLASSES), settings)
     trainer = Trainer(model, Recipe(architecture=family), process)

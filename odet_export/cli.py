@@ -320,10 +320,10 @@ def _train(
     from odet_export.training.verdict import require_useful
 
     with this_process(device) as process:
-        if not process.leads:
+        if not process.is_main:
             logging.disable(logging.WARNING)
         checkpoint = Run(recipe, data, output, minutes, process).train()
-    if process.leads:
+    if process.is_main:
         require_useful(checkpoint, output)
         say(f"{output}: {checkpoint.spec.origin}; `odet-export onnx` exports it")
     return checkpoint

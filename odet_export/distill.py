@@ -19,7 +19,7 @@ from odet_edge.inference.pipeline import Pipeline
 from odet_edge.options import Options
 from odet_edge.scenes import open_scene
 from odet_edge.spec import METADATA_KEY, ModelSpec
-from odet_export.models import EDGE_SIZES
+from odet_export.models import ARCHITECTURES
 from odet_export.sources import load_checkpoint, open_source
 from odet_export.torch_network import TorchNetwork
 from odet_export.training.data import Data, file_fingerprint
@@ -35,7 +35,7 @@ class Teacher(NamedTuple):
     name: str
     network: Network
     spec: ModelSpec
-    is_edge_checkpoint: bool = False
+    can_init_student: bool = False
 
     @classmethod
     def open(cls, name: str) -> Self:
@@ -47,13 +47,14 @@ class Teacher(NamedTuple):
             source = open_source(name)
             return cls(name, source.reference, source.spec)
         checkpoint = load_checkpoint(name)
-        is_edge = checkpoint.spec.architecture in EDGE_SIZES
-        return cls(name, TorchNetwork(checkpoint.model()), checkpoint.spec, is_edge)
+        family = ARCHITECTURES[checkpoint.spec.architecture]
+        network = TorchNetwork(checkpoint.model())
+        return cls(name, network, checkpoint.spec, can_init_student=family.is_distillation_student)
 
 
 def student_recipe(teacher: Teacher, init: str | None) -> Recipe:
     """From scratch or from the teacher itself, either of which adds no terms to the teacher's."""
-    init = init or (teacher.name if teacher.is_edge_checkpoint else None)
+    init = init or (teacher.name if teacher.can_init_student else None)
     base = load_recipe("edge" if init else "edge_scratch")
     keys = base.model_dump(exclude_unset=True, exclude={"architecture"})
     spec = teacher.spec

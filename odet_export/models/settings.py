@@ -1,9 +1,10 @@
 """What decides a published family's shape and decoding, under oriented-det's names and defaults."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
+# The limits are far above any real model's, and keep a bad config from taking all the memory.
 Count = Annotated[int, Field(ge=1, le=64)]
 TopN = Annotated[int, Field(ge=1, le=100_000)]
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=64)]
@@ -15,6 +16,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="ignore", frozen=True, allow_inf_nan=False)
 
     backbone: str = "resnet50"
+    # ImageNet's colours.
     normalize_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     normalize_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     fpn_returned_layers: tuple[Literal[1, 2, 3, 4], ...] | None = None
@@ -48,18 +50,3 @@ class Settings(BaseModel):
     rtmdet_exp_on_reg: bool = True
     yolo_obb_reg_max: Count = 16
     yolo_obb_force_horizontal: bool = False
-
-
-_DENSE = {"fpn_returned_layers": [2, 3, 4], "fpn_extra_level": True}
-_TWO_STAGE = {"anchor_scales": [8], "roi_proj_xy": True, "roi_inference_top_class_only": True}
-# Where each family's published models differ from the defaults.
-AS_PUBLISHED: dict[str, dict[str, Any]] = {
-    "rotated_faster_rcnn": _TWO_STAGE,
-    "oriented_rcnn": _TWO_STAGE | {"roi_norm_factor": None, "rpn_nms_threshold": 0.8},
-    "rotated_fcos": _DENSE,
-    "rotated_retinanet": _DENSE
-    | {"anchor_octave_base_scale": 4, "anchor_scales_per_octave": 3}
-    | {"target_stds": [1, 1, 1, 1, 1], "roi_norm_factor": None},
-    "rotated_rtmdet": {"backbone": "cspnext_s"},
-    "yolo_obb": {"backbone": "yolo_obb_s"},
-}

@@ -17,7 +17,7 @@ from odet_export.schemas import describe_faults
 
 Config = dict[str, Any]
 
-_DEFAULT_OVERLAP = 200
+_DEFAULT_OVERLAP = 200  # px, as the published models have it
 
 
 def read_config(path: Path, inheritors: tuple[Path, ...] = ()) -> Config:
@@ -89,7 +89,7 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
             tuple(classes),
             family(config),
             window=window,
-            overlap=min(deployed.get("overlap_pixels") or _DEFAULT_OVERLAP, window // 4),
+            overlap=window_overlap(window, deployed.get("overlap_pixels")),
             free_windows=mode == "keep_ratio",
             long_side=side if mode in ("keep_ratio", "pad") else None,
             score_threshold=max(float(deployed.get("score_threshold", fallback) or 0), floor),
@@ -101,6 +101,11 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
         )
     except (TypeError, ValueError) as error:
         raise ModelError(f"the config has a bad value: {error}") from None
+
+
+def window_overlap(window: int, stated: int | None = None) -> int:
+    """At most a quarter of the window, or small windows would compute a scene many times over."""
+    return min(stated or _DEFAULT_OVERLAP, window // 4)
 
 
 def _deployed(config: Config) -> Config:

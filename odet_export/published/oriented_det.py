@@ -9,6 +9,7 @@ from torch import Tensor
 
 from odet_edge.errors import ModelError
 from odet_export.checkpoint import Checkpoint
+from odet_export.models import ARCHITECTURES
 from odet_export.published import config as configs
 from odet_export.published import zoo
 from odet_export.published.config import Config
@@ -80,17 +81,14 @@ def _weights(content: Any) -> dict[str, Tensor]:
 
 
 def _class_count(weights: Mapping[str, Tensor], family: str) -> int:
-    def rows(layer: str) -> int:
+    def outputs(layer: str) -> int:
         if f"{layer}.weight" not in weights:
             raise ModelError(f"the weights do not fit {family}: {layer}.weight is missing")
         return len(weights[f"{layer}.weight"])
 
-    if family.endswith("rcnn"):
-        return rows("roi_head.fc_cls") - 1
-    if family == "rotated_retinanet":
-        return rows("head.conv_cls") * 5 // rows("head.conv_bbox")
-    layers = {"rotated_fcos": "conv_cls", "rotated_rtmdet": "rtm_cls", "yolo_obb": "cls_heads.0.2"}
-    return rows(f"head.{layers[family]}")
+    count_classes = ARCHITECTURES[family].count_published_classes
+    assert count_classes is not None
+    return count_classes(outputs)
 
 
 def _guess_classes(config: Config, count: int) -> tuple[str, ...]:

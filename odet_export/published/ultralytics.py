@@ -21,8 +21,9 @@ from odet_edge.inference.sessions import cpu_session
 from odet_edge.spec import LARGEST_WINDOW, ModelSpec
 from odet_export.export.exporter import Source
 from odet_export.export.graph import OPSET, simplify, trace
+from odet_export.published.config import window_overlap
 
-_SCORE, _OVERLAP = 0.25, 200
+_SCORE = 0.25  # Ultralytics' default `conf`
 _NMS_IOU = 0.6  # two like boxes at Ultralytics' ProbIoU threshold of 0.7 overlap by this much
 _LUMA = (0.299, 0.587, 0.114)  # BT.601, by which OpenCV reads images for their one-channel models
 
@@ -105,7 +106,7 @@ def rewrap(path: Path) -> Source:
         classes,
         "ultralytics-obb",
         window=window,
-        overlap=min(_OVERLAP, window // 4),
+        overlap=window_overlap(window),
         free_windows=False,
         largest_window=min(height, width) or LARGEST_WINDOW,
         score_threshold=_SCORE,

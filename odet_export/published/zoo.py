@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from odet_edge.errors import MissingFileError, ModelError, one_line
-from odet_export.models.settings import AS_PUBLISHED
+from odet_export.models import ARCHITECTURES
 
 REPOSITORY = "dl4eo/oriented-det-pretrained"
 PREFIX = "hf://"
@@ -52,7 +52,7 @@ class Entry:
         return {
             "model_type": self.family,
             "class_names": self.classes,
-            "model": AS_PUBLISHED[self.family],
+            "model": ARCHITECTURES[self.family].default_settings,
             "preprocessing": {**sizing, **colours, "target_size": 1024 if is_dota else 800},
             "production": {
                 "score_threshold": self.score_threshold,

@@ -22,7 +22,7 @@ class Process:
     count: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """The first process alone validates and writes."""
         return self.rank == 0
 
@@ -38,7 +38,7 @@ class Process:
             text += f", and not on the GPU: {cause}"
         return text
 
-    def leaders(self, value: float) -> float:
+    def broadcast(self, value: float) -> float:
         """The first process's `value`. Every process must ask."""
         shared = [value]
         if self.count > 1:

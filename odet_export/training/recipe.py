@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from odet_edge.errors import MissingFileError, OptionError
-from odet_export.models import ARCHITECTURES, EDGE_SIZES, Objective, Settings
+from odet_export.models import ARCHITECTURES, Objective, Settings
 from odet_export.published.config import merged
 from odet_export.schemas import describe_faults
 
@@ -105,7 +105,7 @@ class Recipe(_Section):
     class_lengths: dict[str, tuple[Positive, Positive]] = {}
     class_parts: dict[str, list[str]] = {}
     nms_across_classes: bool = False
-    coarse_pass: bool | None = None  # by default, for the edge family
+    coarse_pass: bool | None = None  # by default, as the family has it
     licence: str = ""
 
     @field_validator("architecture")
@@ -147,12 +147,15 @@ class Recipe(_Section):
     def augmentation_of(self, source: Source) -> Augmentation:
         return self.augmentation.model_copy(update=source.augmentation)
 
-    def settled(self, architecture: str) -> Self:
+    def with_model_defaults(self, architecture: str) -> Self:
         """With the defaults that depend on the model, which `init` may be the one to name."""
         stated = {key: getattr(self, key) for key in self.model_fields_set}
-        # Muon's large steps would undo what a long training put into a big backbone.
-        is_delicate = architecture not in EDGE_SIZES and (self.init or self.imagenet)
-        optimizer = stated.get("optimizer", "adamw" if is_delicate else "muon")
+        if "optimizer" in stated:
+            optimizer = self.optimizer
+        elif self.init or self.imagenet:
+            optimizer = ARCHITECTURES[architecture].fine_tuning_optimizer
+        else:
+            optimizer = "muon"
         defaults = {"architecture": architecture, "optimizer": optimizer}
         return self.model_copy(update=defaults | _OPTIMIZER_DEFAULTS[optimizer] | stated)
 

@@ -62,7 +62,7 @@ class Run:
         self._spec = start.spec
         self._settings = start.settings
         self._parentage = start.spec.origin
-        self._recipe = recipe = recipe.settled(start.spec.architecture)
+        self._recipe = recipe = recipe.with_model_defaults(start.spec.architecture)
 
         self._cache = ImageCache(self._folder.image_cache, start.spec.gsd_ranges)
         corpora = data.corpora(self._cache)
@@ -85,16 +85,16 @@ class Run:
             log.info("%s has already finished", self._folder.path)
             return self._checkpoint()
         log.info("training on %s", self._process.describe())
-        if self._process.leads:
+        if self._process.is_main:
             samples = self._batches.samples(SAMPLE_COUNT, self._recipe.crops[0])
             self._folder.begin(self._checkpoint(), self._recipe, samples)
         self._take_steps()
-        if self._process.leads:
+        if self._process.is_main:
             self._cache.remove()
         return self._checkpoint()
 
     def _take_steps(self) -> None:
-        schedule, trainer, leads = self._schedule, self._trainer, self._process.leads
+        schedule, trainer, leads = self._schedule, self._trainer, self._process.is_main
         saved_at = monotonic()
         recent = []
         hidden = None if leads else True
@@ -104,7 +104,7 @@ class Run:
                 recent.append(trainer.step(batch, rate))
                 before = schedule.progress
                 schedule.tick(trainer.steps, self._closing_seconds)
-                schedule.progress = self._process.leaders(schedule.progress)  # clocks differ
+                schedule.progress = self._process.broadcast(schedule.progress)  # clocks differ
                 bar.set_postfix(step=trainer.steps, loss=sum(recent[-1].values()), refresh=False)
                 bar.update(schedule.progress - bar.n)
 

@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from odet_edge.errors import OptionError
 from odet_edge.spec import ModelSpec
 from odet_export.checkpoint import Checkpoint
-from odet_export.models import EDGE_SIZES, DetectorModule, Settings, build_model
+from odet_export.models import ARCHITECTURES, DetectorModule, Settings, build_model
 from odet_export.models.backbones.timm_fpn import TimmFPN
-from odet_export.models.settings import AS_PUBLISHED
+from odet_export.published.config import window_overlap
 from odet_export.sources import load_checkpoint
 from odet_export.training.data import Data
 from odet_export.training.recipe import Recipe
@@ -20,7 +21,6 @@ from odet_export.training.survey import Survey, fitted_coarse_pass, survey
 log = logging.getLogger(__name__)
 
 _OVERLAP_WITH_COARSE_PASS = 64  # px: that pass sees any longer object whole
-_LARGEST_OVERLAP = 200  # px, as the published models have it
 
 
 def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
@@ -28,21 +28,17 @@ def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
         raise OptionError("this recipe has frozen_norms, so it needs trained ones: give --init")
     parent = load_checkpoint(recipe.init) if recipe.init else None
     architecture = parent.spec.architecture if parent else recipe.architecture
-    if architecture != recipe.settled(architecture).architecture:
+    if architecture != recipe.with_model_defaults(architecture).architecture:
         raise OptionError(f"{recipe.init} is {architecture}, not {recipe.architecture}")
-    settings = {}
-    if architecture not in EDGE_SIZES:
-        inherited = parent.settings if parent else AS_PUBLISHED[architecture]
-        settings = Settings.model_validate(inherited | recipe.model).model_dump()
-    elif recipe.model:
-        raise OptionError(f"`model` is for the published families, and this is {architecture}")
+    settings = _first_settings(recipe, architecture, parent)
 
     torch.manual_seed(recipe.seed)
     model = build_model(architecture, len(data.classes), settings)
     if parent:
         inherit(model, data.classes, parent)
     elif recipe.imagenet:
-        if not isinstance(backbone := getattr(model, "backbone", None), TimmFPN):
+        backbone = getattr(model, "backbone", None)
+        if not isinstance(backbone, TimmFPN):
             raise OptionError(f"timm has no ImageNet weights for the backbone of {architecture}")
         backbone.load_imagenet()
 
@@ -52,13 +48,25 @@ def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
     return Checkpoint(spec, model.state_dict(), settings=settings)
 
 
+def _first_settings(recipe: Recipe, architecture: str, parent: Checkpoint | None) -> dict[str, Any]:
+    family = ARCHITECTURES[architecture]
+    if family.takes_settings:
+        inherited = parent.settings if parent else family.default_settings
+        return Settings.model_validate(inherited | recipe.model).model_dump()
+    if recipe.model:
+        raise OptionError(f"`model` is for the published families, and this is {architecture}")
+    return {}
+
+
 def _first_spec(recipe: Recipe, data: Data, architecture: str) -> ModelSpec:
-    is_edge = architecture in EDGE_SIZES
-    has_coarse_pass = is_edge if recipe.coarse_pass is None else recipe.coarse_pass
+    family = ARCHITECTURES[architecture]
+    has_coarse_pass = family.coarse_pass if recipe.coarse_pass is None else recipe.coarse_pass
     stated = Survey(
-        {str(kind): span for kind, span in recipe.gsd_ranges.items()}, recipe.class_lengths
+        gsd_ranges={str(sensor): span for sensor, span in recipe.gsd_ranges.items()},
+        class_lengths=recipe.class_lengths,
     )
-    measured = stated if all(stated) else survey(data)
+    # A survey opens many images, so there is none if the recipe states all that it would find.
+    measured = stated if stated.gsd_ranges and stated.class_lengths else survey(data)
     spec = ModelSpec(
         data.classes,
         architecture,
@@ -69,11 +77,12 @@ def _first_spec(recipe: Recipe, data: Data, architecture: str) -> ModelSpec:
         class_lengths=measured.class_lengths | stated.class_lengths,
         class_parts=recipe.class_parts,
     )
-    if is_edge:
-        return replace(spec, overlap=_OVERLAP_WITH_COARSE_PASS) if has_coarse_pass else spec
-    # The other families see the whole window, so it keeps the size that they trained on.
-    side = max(recipe.crops)
-    return replace(spec, window=side, overlap=min(_LARGEST_OVERLAP, side // 4), free_windows=False)
+    if not family.free_windows:
+        side = max(recipe.crops)
+        return replace(spec, window=side, overlap=window_overlap(side), free_windows=False)
+    if has_coarse_pass:
+        return replace(spec, overlap=_OVERLAP_WITH_COARSE_PASS)
+    return spec
 
 
 def _with_parentage(spec: ModelSpec, parent: ModelSpec) -> ModelSpec:

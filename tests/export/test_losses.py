@@ -11,13 +11,12 @@ from odet_export.models.losses.by_overlap import match_anchors, sample_regions
 from odet_export.models.losses.probiou import probiou
 from odet_export.models.losses.sampled_iou import sampled_iou
 from odet_export.models.pyramid import Predictions, Pyramid
-from odet_export.models.settings import AS_PUBLISHED
 from tests.export.conftest import SMALL_MODELS
 from tests.support import polygon, polygon_iou, random_boxes
 
 
 def small(architecture):
-    settings = AS_PUBLISHED.get(architecture, {}) | SMALL_MODELS.get(architecture, {})
+    settings = ARCHITECTURES[architecture].default_settings | SMALL_MODELS.get(architecture, {})
     return build_model(architecture, 2, settings)
 
 

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from benchmarks.peers import oriented_det as peer
 from odet_edge import Detector, rotated_iou
 from odet_edge.inference.network import Candidates
-from odet_export import models
-from odet_export.models import coders, faster_rcnn, oriented_rcnn, pyramid
+from odet_export.models import coders, faster_rcnn, fcos, oriented_rcnn, pyramid
+from odet_export.models.backbones import cspnext
 from odet_export.sources import load_checkpoint
 from odet_export.torch_network import TorchNetwork
 from tests.export.conftest import FAMILIES, Published
@@ -178,21 +178,22 @@ def hard_gate(self, features):
     return features * F.hardsigmoid(self.fc(features.mean((2, 3), keepdim=True)))
 
 
-REAL_ALIGN, REAL_SAMPLE, CSP = faster_rcnn.roi_align, F.grid_sample, models.backbones.cspnext
+REAL_ALIGN = faster_rcnn.roi_align
+REAL_SAMPLE = F.grid_sample
 TRAPS = {
     "hard sigmoid in the gate": (
         "rotated_rtmdet",
-        patch.object(CSP.ChannelGate, "forward", hard_gate),
+        patch.object(cspnext.ChannelGate, "forward", hard_gate),
     ),
     "no residuals in stage 4": (
         "rotated_rtmdet",
-        lambda model: set_on_all(CSP.Block, _residual=False)(model.backbone.body["stage4"]),
+        lambda model: set_on_all(cspnext.Block, _residual=False)(model.backbone.body["stage4"]),
     ),
     "default batch norm epsilon": ("yolo_obb", set_on_all(torch.nn.BatchNorm2d, eps=1e-5)),
     "square root of the score": (
         "rotated_fcos",
         patch.object(
-            models.RotatedFCOS,
+            fcos.RotatedFCOS,
             "score",
             lambda _, c, codes: (c.sigmoid() * codes[:, 5].sigmoid()).sqrt(),
         ),
