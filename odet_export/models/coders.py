@@ -1,7 +1,7 @@
 """How the published families write a box: as distances from a point, or changes to another box."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from math import pi, radians, sqrt
 from typing import Self
@@ -11,90 +11,84 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from odet_edge.geometry import box_envelopes
-from odet_export.models.losses.objective import Objective
 from odet_export.models.pyramid import Pyramid
 from odet_export.models.settings import Settings
+
+_SHORTEST_SIDE = 0.1  # px: a side of no length would have no logarithm
 
 
 def decode_distances(distances: Tensor, angle: Tensor, points: Tensor) -> Tensor:
     """Boxes from a point's distances, in pixels, to their left, top, right and bottom sides."""
     left, top, right, bottom = distances.unbind(-1)
-    dx, dy = turned((right - left) / 2, (bottom - top) / 2, angle)
-    return torch.stack(
-        [points[:, 0] + dx, points[:, 1] + dy, left + right, top + bottom, angle], -1
-    )
+    dx, dy = rotate((right - left) / 2, (bottom - top) / 2, angle)
+    cx = points[:, 0] + dx
+    cy = points[:, 1] + dy
+    return torch.stack([cx, cy, left + right, top + bottom, angle], dim=-1)
 
 
 @dataclass(frozen=True)
 class DeltaCoder:
-    """Five numbers that shift, scale and turn a reference box."""
+    """Five deltas that shift, scale and rotate a reference box: an anchor or a proposal."""
 
     means: tuple[float, ...] = (0, 0, 0, 0, 0)
     stds: tuple[float, ...] = (1, 1, 1, 1, 1)
-    angle_unit: float = 1
-    shift_turns: bool = False  # whether the shift is in the reference's own frame
-    size_limit: float | None = None  # of the logarithm
+    angle_unit: float = 1  # radians
+    proj_xy: bool = False  # whether the shift is along the reference's own axes
+    max_log_scale: float | None = None
 
     @classmethod
     def from_settings(
-        cls, settings: Settings, shift_turns: bool, size_limit: float | None = None
+        cls, settings: Settings, proj_xy: bool, max_log_scale: float | None = None
     ) -> Self:
-        unit = 1 if settings.roi_norm_factor is None else settings.roi_norm_factor * pi
-        return cls(settings.target_means, settings.target_stds, unit, shift_turns, size_limit)
+        angle_unit = 1 if settings.roi_norm_factor is None else settings.roi_norm_factor * pi
+        return cls(settings.target_means, settings.target_stds, angle_unit, proj_xy, max_log_scale)
 
     def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
         centre, size, angle = references.split([2, 2, 1], dim=-1)
         shift = boxes[:, :2] - centre
-        if self.shift_turns:
-            shift = torch.cat(turned(shift[:, :1], shift[:, 1:], -angle), dim=-1)
-        growth = (boxes[:, 2:4].clamp(min=0.1) / size).log()
-        deltas = torch.cat([shift / size, growth, (boxes[:, 4:] - angle) / self.angle_unit], -1)
+        if self.proj_xy:
+            shift = torch.cat(rotate(shift[:, :1], shift[:, 1:], -angle), dim=-1)
+        log_scale = (boxes[:, 2:4].clamp(min=_SHORTEST_SIDE) / size).log()
+        rotation = (boxes[:, 4:] - angle) / self.angle_unit
+        deltas = torch.cat([shift / size, log_scale, rotation], dim=-1)
         return (deltas - deltas.new_tensor(self.means)) / deltas.new_tensor(self.stds)
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
-        stds, means = deltas.new_tensor(self.stds), deltas.new_tensor(self.means)
-        shift, growth, turn = (deltas * stds + means).split([2, 2, 1], dim=-1)
+        deltas = deltas * deltas.new_tensor(self.stds) + deltas.new_tensor(self.means)
+        shift, log_scale, rotation = deltas.split([2, 2, 1], dim=-1)
         centre, size, angle = references.split([2, 2, 1], dim=-1)
         shift = shift * size
-        if self.shift_turns:
-            shift = torch.cat(turned(shift[:, :1], shift[:, 1:], angle), dim=-1)
-        if self.size_limit is not None:
-            growth = growth.clamp(-self.size_limit, self.size_limit)
-        return torch.cat([centre + shift, size * growth.exp(), angle + turn * self.angle_unit], -1)
-
-    def losses(
-        self, deltas: Tensor, references: Tensor, truth: Tensor, objective: Objective
-    ) -> Tensor:
-        errors = deltas - self.encode(facing(truth, references[:, 4]), references)
-        # The limit keeps one wild prediction from overflowing.
-        boxes = replace(self, size_limit=self.size_limit or 6).decode(deltas, references)
-        return objective.box_loss(boxes, truth, errors)
+        if self.proj_xy:
+            shift = torch.cat(rotate(shift[:, :1], shift[:, 1:], angle), dim=-1)
+        if self.max_log_scale is not None:
+            log_scale = log_scale.clamp(-self.max_log_scale, self.max_log_scale)
+        centre = centre + shift
+        size = size * log_scale.exp()
+        angle = angle + rotation * self.angle_unit
+        return torch.cat([centre, size, angle], dim=-1)
 
 
 class Anchors:
-    """Each point's reference boxes, by octave, ratio (width over height) and angle."""
+    """Each point's reference boxes, by scale within the octave, ratio (w over h) and angle."""
 
     def __init__(
         self,
         level_scales: Sequence[float],
         ratios: Sequence[float],
-        octaves: int = 1,
+        scales_per_octave: int = 1,
         degrees: Sequence[float] = (0,),
     ) -> None:
         self._level_scales = [float(scale) for scale in level_scales]
-        self._shapes = [
-            (
-                2 ** (step / octaves) * sqrt(ratio),
-                2 ** (step / octaves) / sqrt(ratio),
-                radians(angle),
-            )
-            for step, ratio, angle in product(range(octaves), ratios, degrees)
-        ]
+        self._shapes = []
+        for step, ratio, angle in product(range(scales_per_octave), ratios, degrees):
+            scale = 2 ** (step / scales_per_octave)
+            self._shapes.append((scale * sqrt(ratio), scale / sqrt(ratio), radians(angle)))
 
     def __len__(self) -> int:
         return len(self._shapes)
 
     def at(self, rows: Tensor, pyramid: Pyramid) -> Tensor:
+        """The anchor boxes of these rows of the predictions."""
         indices = torch.div(rows, len(self), rounding_mode="trunc")
         centre, stride = pyramid.points(indices).split([2, 1], dim=-1)
         shapes = centre.new_tensor(self._shapes)[rows - indices * len(self)]
@@ -104,25 +98,33 @@ class Anchors:
         return torch.cat([centre, shapes[..., :2] * side, shapes[..., 2:]], dim=-1)
 
 
-def without_slivers(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def drop_thin_boxes(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The anchor families drop le90 boxes that are under a pixel wide."""
     rows = (boxes[:, 3] >= 1).nonzero()[:, 0]
     return boxes[rows], scores[rows], labels[rows]
 
 
-def facing(boxes: Tensor, angles: Tensor | float) -> Tensor:
+def with_nearest_angle(boxes: Tensor, angles: Tensor | float) -> Tensor:
     """The same rectangles, each written with the angle that is nearest to one of `angles`."""
-    quarters = ((boxes[:, 4] - angles) / (pi / 2)).round()[:, None]
-    sides = torch.where(quarters % 2 == 0, boxes[:, 2:4], boxes[:, 2:4].flip(1))
-    return torch.cat([boxes[:, :2], sides, boxes[:, 4:] - quarters * pi / 2], dim=1)
+    quarter_turns = ((boxes[:, 4] - angles) / (pi / 2)).round()[:, None]
+    # An odd number of quarter turns swaps the sides.
+    sides = torch.where(quarter_turns % 2 == 0, boxes[:, 2:4], boxes[:, 2:4].flip(1))
+    angle = boxes[:, 4:] - quarter_turns * pi / 2
+    return torch.cat([boxes[:, :2], sides, angle], dim=1)
 
 
-def upright(boxes: Tensor) -> Tensor:
-    """Each box's envelope, as a box."""
+def horizontal_boxes(boxes: Tensor) -> Tensor:
+    """Each box's axis-aligned envelope, as a box of angle 0."""
     low, high = box_envelopes(boxes).split(2, dim=1)
-    return F.pad(torch.cat([(low + high) / 2, high - low], dim=1), (0, 1))
+    return boxes_between(low, high)
 
 
-def turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+def boxes_between(low: Tensor, high: Tensor) -> Tensor:
+    """Boxes of angle 0, from their top left and bottom right corners."""
+    centre = (low + high) / 2
+    return F.pad(torch.cat([centre, high - low], dim=1), (0, 1))
+
+
+def rotate(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     cos, sin = angle.cos(), angle.sin()
     return x * cos - y * sin, x * sin + y * cos

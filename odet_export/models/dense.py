@@ -8,16 +8,16 @@ from torch.nn import functional as F
 
 from odet_edge.geometry import normalize_le90
 from odet_export.models.base import DetectorModule
-from odet_export.models.coders import DeltaCoder, facing
+from odet_export.models.coders import DeltaCoder, with_nearest_angle
 from odet_export.models.losses.matching import Matches, Targets
-from odet_export.models.losses.objective import Objective, counted_sum, full_precision
+from odet_export.models.losses.objective import Objective, full_precision, sum_without_ignored
 from odet_export.models.losses.task_aligned import match_aligned
 from odet_export.models.losses.unlabelled import Unlabelled
 from odet_export.models.pyramid import Predictions, Pyramid
 
 
 class DenseDetector(DetectorModule):
-    box_weight = 2.5
+    box_weight = 2.5  # of the box loss, against 1 for the class loss
 
     @abstractmethod
     def predict(self, pixels: Tensor) -> Predictions:
@@ -31,8 +31,9 @@ class DenseDetector(DetectorModule):
         return best_logits.sigmoid()
 
     def forward(self, pixels: Tensor, score_threshold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        all_logits, all_codes, pyramid = self.predict(pixels)
-        logits, codes = all_logits.squeeze(0), all_codes.squeeze(0)
+        logits, codes, pyramid = self.predict(pixels)
+        logits = logits.squeeze(0)
+        codes = codes.squeeze(0)
         scores = self.score(logits.amax(dim=1), codes)
         rows = (scores >= score_threshold).nonzero()[:, 0]
         boxes = normalize_le90(self.decode(codes[rows], rows, pyramid))
@@ -47,38 +48,41 @@ class DenseDetector(DetectorModule):
     ) -> dict[str, Tensor]:
         predicted = self.predict(pixels).in_float32()
         with full_precision(pixels):
-            excused = self._excused(predicted, unlabelled)
-            found, losses = self.score_losses(predicted, targets, objective, excused)
-            each = self.box_losses(
-                found.gather(predicted.codes), found, predicted.pyramid, objective
-            )
-            return losses | {"box": self.box_weight * found.weighted_mean(each, len(pixels))}
+            ignored = self._ignore_mask(predicted, unlabelled)
+            matches, losses = self.score_losses(predicted, targets, objective, ignored)
+            codes = matches.gather(predicted.codes)
+            box_losses = self.box_losses(codes, matches, predicted.pyramid, objective)
+            box_loss = matches.weighted_mean(box_losses, image_count=len(pixels))
+            return losses | {"box": self.box_weight * box_loss}
 
     def score_losses(
-        self, predicted: Predictions, targets: Targets, objective: Objective, excused: Tensor
+        self, predicted: Predictions, targets: Targets, objective: Objective, ignored: Tensor
     ) -> tuple[Matches, dict[str, Tensor]]:
         """Match objects to rows, and teach those rows to score their match's quality."""
-        logits, found = predicted.logits, match_aligned(predicted, self.decode, targets)
-        wanted = found.wanted_scores(logits, found.quality)
-        each = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        total = counted_sum(each, wanted, excused)
-        return found, {"class": total / found.quality.sum().clamp(min=len(logits))}
+        logits = predicted.logits
+        matches = match_aligned(predicted, self.decode, targets)
+        target_scores = matches.target_scores(logits, matches.quality)
+        losses = F.binary_cross_entropy_with_logits(logits, target_scores, reduction="none")
+        total = sum_without_ignored(losses, target_scores, ignored)
+        return matches, {"class": total / matches.quality.sum().clamp(min=len(logits))}
 
     def box_losses(
-        self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective
+        self, codes: Tensor, matches: Matches, pyramid: Pyramid, objective: Objective
     ) -> Tensor:
         """Distances to the sides only mean something at an angle, so errors are of the boxes."""
-        boxes, truth = self.decode(codes, found.rows, pyramid), found.targets.boxes
-        errors = DeltaCoder(shift_turns=True).encode(boxes, facing(truth, boxes[:, 4].detach()))
+        boxes = self.decode(codes, matches.rows, pyramid)
+        truth = matches.targets.boxes
+        references = with_nearest_angle(truth, boxes[:, 4].detach())
+        errors = DeltaCoder(proj_xy=True).encode(boxes, references)
         return objective.box_loss(boxes, truth, errors)
 
     @torch.no_grad()
-    def _excused(self, predicted: Predictions, unlabelled: Unlabelled | None) -> Tensor:
+    def _ignore_mask(self, predicted: Predictions, unlabelled: Unlabelled | None) -> Tensor:
         """Which of the `[B, rows, classes]` scores may be high with no label to match."""
         logits, codes, pyramid = predicted
         if unlabelled is None:
             return torch.zeros_like(logits, dtype=torch.bool)
-        count, row_count, _ = codes.shape
-        rows = torch.arange(row_count, device=codes.device).repeat(count)
+        image_count, row_count, _ = codes.shape
+        rows = torch.arange(row_count, device=codes.device).repeat(image_count)
         boxes = self.decode(codes.flatten(0, 1), rows, pyramid)
-        return unlabelled.excuses_in_batch(boxes.unflatten(0, (count, row_count)))
+        return unlabelled.batch_ignore_mask(boxes.unflatten(0, (image_count, row_count)))

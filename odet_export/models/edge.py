@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from odet_export.models.dense import DenseDetector
-from odet_export.models.edge_coder import CODE_SIZE, decode, encode
-from odet_export.models.layers import RARE, as_output
+from odet_export.models.edge_coder import ANGLE_FROM, CODE_SIZE, decode, encode
+from odet_export.models.layers import PRIOR_LOGIT, output_layer, upsample_2x
 from odet_export.models.losses.matching import Matches
 from odet_export.models.losses.objective import Objective, full_precision
 from odet_export.models.pyramid import Predictions, Pyramid, flatten_levels
@@ -22,10 +22,10 @@ STRIDES = (8, 16, 32)
 
 @dataclass(frozen=True)
 class EdgeSize:
-    stem: int
-    widths: tuple[int, int, int]
-    blocks: tuple[int, int, int]
-    pyramid: int
+    stem: int  # channels
+    widths: tuple[int, int, int]  # channels of each stage
+    blocks: tuple[int, int, int]  # residual blocks in each stage
+    pyramid: int  # channels
 
 
 EDGE_SIZES = {
@@ -38,9 +38,8 @@ EDGE_SIZES = {
 class ConvNorm(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         padding = (kernel - stride + 1) // 2
-        super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False), nn.BatchNorm2d(outputs)
-        )
+        conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+        super().__init__(conv, nn.BatchNorm2d(outputs))
 
 
 def conv_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:
@@ -56,24 +55,29 @@ class Residual(nn.Module):
         return F.relu(features + self.branch(features))
 
 
+def _stage(inputs: int, width: int, blocks: int) -> nn.Module:
+    downsample = conv_relu(inputs, width, stride=2)
+    return nn.Sequential(downsample, *(Residual(width) for _ in range(blocks)))
+
+
 class EdgeTrunk(nn.Module):
     """From uint8 pixels to each level's class logits and box codes."""
 
     def __init__(self, size: EdgeSize, class_count: int) -> None:
         super().__init__()
         # One wide step to stride 4: maps at stride 2 cost much memory traffic for little work.
-        self.stem = nn.Sequential(conv_relu(3, size.stem, 6, 4), conv_relu(size.stem, size.stem))
-        inputs = (size.stem, *size.widths[:-1])
-        self.stages = nn.ModuleList(
-            nn.Sequential(conv_relu(before, width, 3, 2), *(Residual(width) for _ in range(blocks)))
-            for before, width, blocks in zip(inputs, size.widths, size.blocks, strict=True)
+        self.stem = nn.Sequential(
+            conv_relu(3, size.stem, kernel=6, stride=4),
+            conv_relu(size.stem, size.stem),
         )
+        inputs = (size.stem, *size.widths[:-1])
+        self.stages = nn.ModuleList(map(_stage, inputs, size.widths, size.blocks))
         self.laterals = nn.ModuleList(conv_relu(width, size.pyramid, 1) for width in size.widths)
         self.blends = nn.ModuleList(conv_relu(size.pyramid, size.pyramid) for _ in STRIDES)
         self.towers = nn.ModuleList(conv_relu(size.pyramid, size.pyramid) for _ in STRIDES)
-        start = [RARE] * class_count + [0] * CODE_SIZE
+        biases = [PRIOR_LOGIT] * class_count + [0] * CODE_SIZE
         self.outputs = nn.ModuleList(
-            as_output(nn.Conv2d(size.pyramid, len(start), 1), start) for _ in STRIDES
+            output_layer(nn.Conv2d(size.pyramid, len(biases), 1), biases) for _ in STRIDES
         )
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
@@ -83,10 +87,14 @@ class EdgeTrunk(nn.Module):
         for stage, lateral in zip(self.stages, self.laterals, strict=True):
             features = stage(features)
             levels.append(lateral(features))
+
+        # The top-down path of the feature pyramid.
         maps: list[Tensor] = []
         for index in reversed(range(len(levels))):
-            above = F.interpolate(features, scale_factor=2.0) if maps else None
-            features = self.blends[index](levels[index] if above is None else levels[index] + above)
+            merged = levels[index]
+            if index < len(levels) - 1:
+                merged = merged + upsample_2x(features)
+            features = self.blends[index](merged)
             maps.insert(0, self._predict(index, self.towers[index](features)))
         return maps
 
@@ -111,11 +119,12 @@ class Edge(DenseDetector):
         return decode(codes, pyramid.points(rows))
 
     def box_losses(
-        self, codes: Tensor, found: Matches, pyramid: Pyramid, objective: Objective
+        self, codes: Tensor, matches: Matches, pyramid: Pyramid, objective: Objective
     ) -> Tensor:
-        points, truth = pyramid.points(found.rows), found.targets.boxes
+        points = pyramid.points(matches.rows)
+        truth = matches.targets.boxes
         errors = codes - encode(truth, points)
-        return objective.box_loss(decode(codes, points), truth, errors, angle_from=3)
+        return objective.box_loss(decode(codes, points), truth, errors, ANGLE_FROM)
 
     def class_rows(self, classes: Sequence[str]) -> list[Hashable]:
         return [*classes, *range(CODE_SIZE)]

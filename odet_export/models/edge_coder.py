@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 CODE_SIZE = 7
-_MAX_LOG = 6.0
+ANGLE_FROM = 3  # the first of the numbers that give the angle
+_MAX_LOG = 6.0  # 400 times the usual size: it keeps one wild prediction from overflowing
 
 
 def encode(boxes: Tensor, points: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Rotated Faster R-CNN: upright proposals, which only the second stage turns."""
+"""Rotated Faster R-CNN: horizontal proposals, which only the second stage rotates."""
 
 from math import log
 
@@ -8,32 +8,39 @@ from torch.nn import functional as F
 from torchvision.ops import roi_align
 
 from odet_edge.geometry import box_envelopes
-from odet_export.models.coders import DeltaCoder, upright
+from odet_export.models.coders import DeltaCoder, boxes_between, horizontal_boxes
 from odet_export.models.settings import Settings
-from odet_export.models.two_stage import POOLED_SIDE, TwoStageDetector
+from odet_export.models.two_stage import MAX_LOG_SCALE, POOLED_SIDE, TwoStageDetector
 
-_PROPOSAL_CODER = DeltaCoder(size_limit=log(16))
+_PROPOSAL_CODER = DeltaCoder(max_log_scale=log(16))  # the published models have this limit
 
 
 class RotatedFasterRCNN(TwoStageDetector):
     def __init__(self, settings: Settings, class_count: int) -> None:
-        coder = DeltaCoder.from_settings(settings, shift_turns=False, size_limit=log(62.5))
+        coder = DeltaCoder.from_settings(settings, proj_xy=False, max_log_scale=MAX_LOG_SCALE)
         super().__init__(settings, class_count, code_size=4, coder=coder)
 
     def as_regions(self, boxes: Tensor) -> Tensor:
-        return upright(boxes)
+        return horizontal_boxes(boxes)
 
     def encode_proposals(self, boxes: Tensor, anchors: Tensor) -> Tensor:
-        return _PROPOSAL_CODER.encode(upright(boxes), anchors)[:, :4]
+        return _PROPOSAL_CODER.encode(horizontal_boxes(boxes), anchors)[:, :4]
 
     def decode_proposals(
-        self, codes: Tensor, anchors: Tensor, size: Tensor
+        self, codes: Tensor, anchors: Tensor, window_size: Tensor
     ) -> tuple[Tensor, Tensor]:
-        bounds = box_envelopes(_PROPOSAL_CODER.decode(F.pad(codes, (0, 1)), anchors)).clamp(min=0)
-        low, high = torch.minimum(bounds[:, :2], size), torch.minimum(bounds[:, 2:], size)
-        regions = F.pad(torch.cat([(low + high) / 2, high - low], dim=1), (0, 1))
-        return regions, torch.minimum(regions[:, 2], regions[:, 3]) > self._settings.rpn_min_size
+        boxes = _PROPOSAL_CODER.decode(F.pad(codes, (0, 1)), anchors)
+        # Clipped to the window.
+        bounds = box_envelopes(boxes).clamp(min=0)
+        low = torch.minimum(bounds[:, :2], window_size)
+        high = torch.minimum(bounds[:, 2:], window_size)
+        regions = boxes_between(low, high)
+        short_side = torch.minimum(regions[:, 2], regions[:, 3])
+        return regions, short_side > self._settings.rpn_min_size
 
     def pool(self, features: Tensor, regions: Tensor) -> Tensor:
-        in_first_image = F.pad(box_envelopes(regions), (1, 0))
-        return roi_align(features, in_first_image, POOLED_SIDE, 1, 0, aligned=True).flatten(1)
+        rois = F.pad(box_envelopes(regions), (1, 0))  # the first column is the image's index, 0
+        pooled = roi_align(
+            features, rois, POOLED_SIDE, spatial_scale=1, sampling_ratio=0, aligned=True
+        )
+        return pooled.flatten(1)

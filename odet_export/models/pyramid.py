@@ -14,7 +14,7 @@ def flatten_levels(maps: Sequence[Tensor], width: int) -> Tensor:
     return torch.cat(rows, dim=1).reshape(maps[0].shape[0], -1, width)
 
 
-def vector(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+def size_tensor(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Sizes as a tensor. While tracing they are tensors already, and must not become constants."""
     zero = torch.zeros((), dtype=dtype, device=device)
     return torch.stack([zero + value for value in values])
@@ -25,10 +25,10 @@ class Pyramid:
 
     def __init__(self, maps: Sequence[Tensor], strides: Sequence[int]) -> None:
         device = maps[0].device
-        sizes = [level.shape[2] * level.shape[3] for level in maps[:-1]]
-        self.rows = vector([level.shape[2] for level in maps], torch.long, device)
-        self.columns = vector([level.shape[3] for level in maps], torch.long, device)
-        self.starts = vector([0, *accumulate(sizes)], torch.long, device)
+        cell_counts = [level.shape[2] * level.shape[3] for level in maps[:-1]]
+        self.rows = size_tensor([level.shape[2] for level in maps], torch.long, device)
+        self.columns = size_tensor([level.shape[3] for level in maps], torch.long, device)
+        self.starts = size_tensor([0, *accumulate(cell_counts)], torch.long, device)
         self.strides = torch.tensor(strides, dtype=torch.float, device=device)
 
     def with_measured_strides(self, pixels: Tensor) -> Self:
@@ -36,11 +36,15 @@ class Pyramid:
 
         The published models do: in a 480 px window their 8 cell level has stride 60, not 64.
         """
-        height, width = vector(pixels.shape[1:3], torch.float, pixels.device)
-        down, across = height / self.rows, width / self.columns
-        mean, slack = (down + across) / 2, (torch.maximum(down, across) / 1000).clamp(min=0.01)
-        is_whole = ((down - across).abs() <= slack) & ((mean - mean.round()).abs() <= slack)
-        self.strides = torch.where(is_whole, mean.round(), self.strides)
+        height, width = size_tensor(pixels.shape[1:3], torch.float, pixels.device)
+        stride_y = height / self.rows
+        stride_x = width / self.columns
+        stride = (stride_y + stride_x) / 2
+        # A thousandth of the stride and at least 0.01 px, for parity with those models.
+        tolerance = (torch.maximum(stride_y, stride_x) / 1000).clamp(min=0.01)
+        is_square = (stride_y - stride_x).abs() <= tolerance
+        is_whole = (stride - stride.round()).abs() <= tolerance
+        self.strides = torch.where(is_square & is_whole, stride.round(), self.strides)
         return self
 
     def levels(self, indices: Tensor) -> Tensor:
@@ -49,28 +53,32 @@ class Pyramid:
         return has_started.long().sum(dim=indices.ndim)
 
     def points(self, indices: Tensor) -> Tensor:
-        """`(x, y, stride)` of each index."""
+        """`(x, y, stride)` of each index, at the centre of its cell."""
         level = self.levels(indices)
-        cell, columns, stride = (
-            indices - self.starts[level],
-            self.columns[level],
-            self.strides[level],
-        )
+        cell = indices - self.starts[level]
+        columns = self.columns[level]
+        stride = self.strides[level]
         row = torch.div(cell, columns, rounding_mode="trunc")
-        x, y = (cell - row * columns).float() + 0.5, row.float() + 0.5
-        return torch.stack([x * stride, y * stride, stride], dim=-1)
+        column = cell - row * columns
+        x = (column.float() + 0.5) * stride
+        y = (row.float() + 0.5) * stride
+        return torch.stack([x, y, stride], dim=-1)
 
-    def around(self, centres: Tensor, reach: int) -> Tensor:
-        """For each centre, the points within `reach` cells of it on every level; -1 off the map."""
-        rows, columns, starts, strides = (
-            values[:, None, None] for values in (self.rows, self.columns, self.starts, self.strides)
-        )
-        offsets = torch.arange(-reach, reach + 1, device=centres.device)
+    def indices_near(self, centres: Tensor, radius: int) -> Tensor:
+        """For each centre, the points within `radius` cells of it on each level; -1 off the map."""
+        # The axes are centre, level, row offset and column offset.
+        rows = self.rows[:, None, None]
+        columns = self.columns[:, None, None]
+        starts = self.starts[:, None, None]
+        strides = self.strides[:, None, None]
         x, y = centres.clamp(min=0).T[..., None, None, None]
+
+        offsets = torch.arange(-radius, radius + 1, device=centres.device)
         column = torch.minimum((x / strides).long(), columns - 1) + offsets
         row = torch.minimum((y / strides).long(), rows - 1) + offsets[:, None]
         on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
-        return torch.where(on_map, starts + row * columns + column, -1).flatten(1)
+        indices = starts + row * columns + column
+        return torch.where(on_map, indices, -1).flatten(1)
 
 
 class Predictions(NamedTuple):

@@ -3,7 +3,7 @@
 import torch
 from torch.overrides import TorchFunctionMode
 
-from odet_export.models.losses.matching import winners
+from odet_export.models.losses.matching import group_argmax
 
 
 class LikeAnM1(TorchFunctionMode):
@@ -18,4 +18,4 @@ class LikeAnM1(TorchFunctionMode):
 def test_matching_breaks_ties_with_what_an_m1_has():
     claims, groups = torch.tensor([1.0, 2, 2, 0, 5]), torch.tensor([0, 0, 0, 3, 1])
     with LikeAnM1():
-        assert winners(claims, groups).tolist() == [2, 3, 4]
+        assert group_argmax(claims, groups).tolist() == [2, 3, 4]

@@ -6,7 +6,7 @@ import torch
 
 from odet_edge import normalize_le90, rotated_iou
 from odet_export.models import ARCHITECTURES, Objective, Targets, build_model, edge_coder
-from odet_export.models.coders import Anchors, DeltaCoder, facing
+from odet_export.models.coders import Anchors, DeltaCoder, with_nearest_angle
 from odet_export.models.losses.by_overlap import match_anchors, sample_regions
 from odet_export.models.losses.probiou import probiou
 from odet_export.models.losses.sampled_iou import sampled_iou
@@ -67,11 +67,11 @@ def test_probiou_has_finite_gradients_at_identical_boxes(box):
     assert predicted.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("shift_turns", [False, True])
-def test_deltas_round_trip_with_at_most_an_eighth_of_a_turn(shift_turns):
-    coder = DeltaCoder((0.1, 0, 0, 0.2, 0), (0.1, 0.1, 0.2, 0.2, 0.1), 2 * np.pi, shift_turns)
+@pytest.mark.parametrize("proj_xy", [False, True])
+def test_deltas_round_trip_with_at_most_an_eighth_of_a_turn(proj_xy):
+    coder = DeltaCoder((0.1, 0, 0, 0.2, 0), (0.1, 0.1, 0.2, 0.2, 0.1), 2 * np.pi, proj_xy)
     boxes, references = some_boxes(0), some_boxes(1)
-    deltas = coder.encode(facing(boxes, references[:, 4]), references)
+    deltas = coder.encode(with_nearest_angle(boxes, references[:, 4]), references)
     assert_same_rectangles(boxes, coder.decode(deltas, references))
     assert deltas[:, 4].abs().max() * 0.2 * np.pi <= np.pi / 4 + 1e-5
 
@@ -96,7 +96,7 @@ def test_sampled_iou_is_near_shapelys():
 
 
 def test_anchor_matching_agrees_with_a_search_of_every_anchor():
-    anchors, sides = Anchors([4], [0.5, 1, 2], octaves=3), (16, 8, 4)
+    anchors, sides = Anchors([4], [0.5, 1, 2], scales_per_octave=3), (16, 8, 4)
     pyramid = Pyramid([torch.zeros(1, 1, side, side) for side in sides], (8, 16, 32))
     every = anchors.at(torch.arange(9 * sum(side**2 for side in sides)), pyramid)
     boxes = torch.cat([some_boxes(2, 12, 128), torch.tensor([[3, 125, 4, 2, 0.3]])])

@@ -183,7 +183,7 @@ REAL_SAMPLE = F.grid_sample
 TRAPS = {
     "hard sigmoid in the gate": (
         "rotated_rtmdet",
-        patch.object(cspnext.ChannelGate, "forward", hard_gate),
+        patch.object(cspnext.ChannelAttention, "forward", hard_gate),
     ),
     "no residuals in stage 4": (
         "rotated_rtmdet",
@@ -209,7 +209,9 @@ TRAPS = {
     "angle without its factor": ("rotated_faster_rcnn", patch.object(coders, "pi", 0.5)),
     "two samples a bin": (
         "rotated_faster_rcnn",
-        patch.object(faster_rcnn, "roi_align", lambda *a, **k: REAL_ALIGN(*a[:4], 2, **k)),
+        patch.object(
+            faster_rcnn, "roi_align", lambda *a, **k: REAL_ALIGN(*a, **k | {"sampling_ratio": 2})
+        ),
     ),
     "aligned corners": (
         "oriented_rcnn",

@@ -34,20 +34,20 @@ def corpus_of(boxes, names, flags, side=128, **source):
     return Corpus([image], ["ship", "car"], Source(**source))
 
 
-def excuses(crop, x, y, length):
+def is_ignored(crop, x, y, length):
     unlabelled = Unlabelled(torch.from_numpy(crop.unlabelled)[None])
-    return unlabelled.excuses(torch.tensor([x, y, length, 2, 0.0]), torch.tensor(0)).tolist()
+    return unlabelled.ignore_mask(torch.tensor([x, y, length, 2, 0.0]), torch.tensor(0)).tolist()
 
 
-def test_unlabelled_classes_and_sizes_are_excused_but_not_on_a_labelled_object():
+def test_unlabelled_classes_and_sizes_are_ignored_but_not_on_a_labelled_object():
     corpus = corpus_of(
         [[64, 64, 60, 30, 0]], ["ship"], [False], labelled=["ship"], labelled_from={"ship": 20}
     )
     crop = Cropper(corpus, STILL).draw(128, np.random.default_rng(0))
     ((x, y, *_),) = crop.boxes
-    assert excuses(crop, 2, 2, 15) == [True, True]
-    assert excuses(crop, 2, 2, 25) == [False, True]
-    assert excuses(crop, x, y, 15) == [False, False]
+    assert is_ignored(crop, 2, 2, 15) == [True, True]
+    assert is_ignored(crop, 2, 2, 25) == [False, True]
+    assert is_ignored(crop, x, y, 15) == [False, False]
 
 
 @pytest.mark.parametrize(("difficult", "count"), [("object", 2), ("ignore", 1)])

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from odet_edge.geometry.boxes import to_box_frame
 
+_HALF_DIAGONAL = 0.71  # of a cell: no place is further than this from a point of the grid
+
 
 class Targets(NamedTuple):
     """All the objects of a batch, as parallel tensors."""
@@ -33,26 +35,29 @@ class Matches(NamedTuple):
     def gather(self, predicted: Tensor) -> Tensor:
         return predicted[self.targets.images, self.rows]
 
-    def wanted_scores(self, logits: Tensor, scores: Tensor | float = 1) -> Tensor:
-        wanted = torch.zeros_like(logits)
-        wanted[self.targets.images, self.rows, self.targets.labels] = scores
-        return wanted
+    def target_scores(self, logits: Tensor, scores: Tensor | float = 1) -> Tensor:
+        """What `logits` should score: `scores` for each positive's class, and 0 elsewhere."""
+        target = torch.zeros_like(logits)
+        target[self.targets.images, self.rows, self.targets.labels] = scores
+        return target
 
     def weighted_mean(self, losses: Tensor, image_count: int) -> Tensor:
+        """The floor of one for each image keeps a few poor matches from weighing as a batch."""
         return (losses * self.quality).sum() / self.quality.sum().clamp(min=image_count)
 
 
-def lies_within(points: Tensor, boxes: Tensor, finest_stride: Tensor) -> Tensor:
+def points_in_boxes(points: Tensor, boxes: Tensor, finest_stride: Tensor) -> Tensor:
     """A box thinner than a cell is widened until it cannot fall between points."""
     along, across = to_box_frame(boxes, points[..., 0], points[..., 1])
-    reach = (boxes[..., 2:4] / 2).clamp(min=0.71 * finest_stride)
-    return (along.abs() <= reach[..., 0]) & (across.abs() <= reach[..., 1])
+    half_sides = (boxes[..., 2:4] / 2).clamp(min=_HALF_DIAGONAL * finest_stride)
+    return (along.abs() <= half_sides[..., 0]) & (across.abs() <= half_sides[..., 1])
 
 
-def among_best(values: Tensor, objects: Tensor, slots: Tensor, shape: torch.Size, k: int) -> Tensor:
+def in_top_k(values: Tensor, objects: Tensor, slots: Tensor, shape: torch.Size, k: int) -> Tensor:
     """Which of the non-negative `values` are in the top `k` of their row of a table."""
     table = values.new_zeros(shape).index_put_((objects, slots), values)
-    return values >= table.topk(k, dim=1).values[objects, -1]
+    kth_best = table.topk(k, dim=1).values[objects, -1]
+    return values >= kth_best
 
 
 def group_max(values: Tensor, groups: Tensor) -> Tensor:
@@ -62,9 +67,9 @@ def group_max(values: Tensor, groups: Tensor) -> Tensor:
     return largest[groups]
 
 
-def winners(claims: Tensor, groups: Tensor) -> Tensor:
-    """The index of the one highest claim in each group."""
+def group_argmax(values: Tensor, groups: Tensor) -> Tensor:
+    """The index of the largest value in each group: the last, where several tie."""
     # Not int64, for which MPS has no scattered maximum on an M1 or before macOS 15.
-    order = torch.arange(len(claims), dtype=torch.int32, device=claims.device)
-    tied = torch.where(claims >= group_max(claims, groups), order, -1)
-    return order[order == group_max(tied, groups)].long()
+    indices = torch.arange(len(values), dtype=torch.int32, device=values.device)
+    tied = torch.where(values >= group_max(values, groups), indices, -1)
+    return indices[indices == group_max(tied, groups)].long()

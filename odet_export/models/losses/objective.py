@@ -14,6 +14,8 @@ from odet_export.models.losses.sampled_iou import sampled_iou
 
 Weight = Annotated[float, Field(ge=0, le=100)]
 
+_SMOOTH_L1_BETA = 0.2  # under this error the loss is quadratic, so it settles on its target
+
 
 class Objective(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -23,35 +25,39 @@ class Objective(BaseModel):
     angle_weight: Weight = 1
     matching: Literal["exact", "sampled"] = "exact"
 
-    def overlap(self, a: Tensor, b: Tensor) -> Tensor:
+    def iou(self, a: Tensor, b: Tensor) -> Tensor:
         """The IoU of `[N, 5]` pairs. It only decides matches: no loss is computed from it."""
         return paired_iou(a, b) if self.matching == "exact" else sampled_iou(a, b)
 
     def box_loss(self, boxes: Tensor, truth: Tensor, errors: Tensor, angle_from: int = 4) -> Tensor:
         """Each box's loss. `errors` are those of its code, whose last columns give the angle."""
-        each = smooth_l1(errors)
-        code = each[:, :angle_from].sum(1) + self.angle_weight * each[:, angle_from:].sum(1)
+        by_column = smooth_l1(errors)
+        position_and_size = by_column[:, :angle_from].sum(1)
+        angle = by_column[:, angle_from:].sum(1)
+        code_loss = position_and_size + self.angle_weight * angle
         if self.box == "smooth_l1":
-            return code / errors.shape[1]
+            return code_loss / errors.shape[1]
         # ProbIoU cannot see the angle of a square, nor pull in a box that is far off.
-        return 1 - probiou(boxes, truth) + self.auxiliary_weight * code
+        return 1 - probiou(boxes, truth) + self.auxiliary_weight * code_loss
 
 
 def smooth_l1(errors: Tensor) -> Tensor:
-    return F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=0.2)
+    zeros = torch.zeros_like(errors)
+    return F.smooth_l1_loss(errors, zeros, reduction="none", beta=_SMOOTH_L1_BETA)
 
 
-def focal_loss(logits: Tensor, wanted: Tensor, excused: Tensor) -> Tensor:
-    """Over `[B, rows, classes]`, for each positive."""
-    total = counted_sum(sigmoid_focal_loss(logits, wanted), wanted, excused)
-    return total / wanted.sum().clamp(min=len(logits))
+def focal_loss(logits: Tensor, target_scores: Tensor, ignored: Tensor) -> Tensor:
+    """Summed over `[B, rows, classes]`, and divided by the number of positives."""
+    losses = sigmoid_focal_loss(logits, target_scores)
+    total = sum_without_ignored(losses, target_scores, ignored)
+    return total / target_scores.sum().clamp(min=len(logits))
 
 
-def counted_sum(losses: Tensor, wanted: Tensor, excused: Tensor) -> Tensor:
-    """The sum of the scores' losses, without the negatives that are `excused`."""
-    return losses.masked_fill(excused & (wanted == 0), 0).sum()
+def sum_without_ignored(losses: Tensor, target_scores: Tensor, ignored: Tensor) -> Tensor:
+    """The sum of the scores' losses, without the negatives that are `ignored`."""
+    return losses.masked_fill(ignored & (target_scores == 0), 0).sum()
 
 
 def full_precision(like: Tensor) -> torch.autocast:
-    """Eight bits of mantissa would blur the boxes."""
+    """Turns autocast off: the eight bits of a bfloat16's mantissa would blur the boxes."""
     return torch.autocast(like.device.type, enabled=False)
