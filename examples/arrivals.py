@@ -17,6 +17,7 @@ from odet_edge.formats.placement import footprint
 
 WEAK_SCORE = 0.1
 MISALIGNMENT = 3  # pixels by which the two scenes may be out of register
+LENGTH_RATIO = 2  # a van may change its class between dates, but a boat is not its harbor
 
 
 def changes(detector, before, after):
@@ -24,25 +25,35 @@ def changes(detector, before, after):
     results = [detector.detect(scene, score=WEAK_SCORE) for scene in (before, after)]
     if not all(found.is_georeferenced for found in results):
         raise ValueError("both scenes must be georeferenced")
-    grounds = geopandas.GeoSeries([footprint(found.scene) for found in results], crs=4326)
-    in_metres = grounds.estimate_utm_crs()
-    seen_twice = grounds.to_crs(in_metres).intersection_all()
+    footprints = geopandas.GeoSeries([footprint(found.scene) for found in results], crs=4326)
+    utm = footprints.estimate_utm_crs()
+    common_area = footprints.to_crs(utm).intersection_all()
     tolerance = MISALIGNMENT * max(max(found.scene.pixel_size) for found in results)
-    earlier, later = (as_frame(found).to_crs(in_metres) for found in results)
+    earlier, later = (as_frame(found).to_crs(utm) for found in results)
+    thresholds = dict(zip(detector.spec.classes, detector.spec.thresholds(), strict=True))
 
     def missing(objects, others):
-        is_sure = objects.score >= detector.spec.score_threshold
-        sure = objects[is_sure & objects.within(seen_twice)]
-        matched, _ = others.sindex.query(sure.centroid, "dwithin", distance=tolerance)
-        return sure.drop(sure.index[matched])
+        is_confident = objects.score >= objects["class"].map(thresholds)
+        confident = objects[is_confident & objects.within(common_area)]
+        return without_matches(confident, others, tolerance)
 
     left = missing(earlier, later).assign(change="left")
     arrived = missing(later, earlier).assign(change="arrived")
     return pandas.concat([left, arrived], ignore_index=True).to_crs(4326)
 
 
+def without_matches(objects, others, tolerance):
+    """The objects whose centre is near no other box of their class, or of about their length."""
+    rows, other_rows = others.sindex.query(objects.centroid, "dwithin", distance=tolerance)
+    ours = objects.iloc[rows].reset_index(drop=True)
+    theirs = others.iloc[other_rows].reset_index(drop=True)
+    is_same_class = ours["class"] == theirs["class"]
+    is_similar_length = (ours.length_m / theirs.length_m).between(1 / LENGTH_RATIO, LENGTH_RATIO)
+    return objects.drop(objects.index[rows[is_same_class | is_similar_length]])
+
+
 def as_frame(found):
-    columns = None if len(found) else ["geometry", "class", "score"]
+    columns = None if len(found) else ["geometry", "class", "score", "length_m"]
     return geopandas.GeoDataFrame.from_features(found, crs=4326, columns=columns)
 
 

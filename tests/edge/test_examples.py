@@ -1,5 +1,8 @@
 """The examples, on scenes whose changes are known."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -7,6 +10,8 @@ import rasterio
 
 from examples.arrivals import changes
 from examples.drone_video import annotate
+from odet_edge.spec import ModelSpec
+from tests.edge.made_up import made_up
 from tests.support import HARBOUR, write_raster
 
 
@@ -28,6 +33,21 @@ def test_one_ship_leaves_and_arrives(detector, harbour):
         assert changed.length_m[0] == pytest.approx(ship.length_m[0], rel=0.05)
     nothing = copy_of(HARBOUR, "nothing.tif", np.zeros_like(harbour))
     assert set(changes(detector, HARBOUR, nothing).change) == {"left"}
+
+
+def test_a_boat_leaves_its_harbor_by_its_own_threshold():
+    spec = ModelSpec(("ship", "harbor"), "edge-s", class_thresholds={"ship": 0.2, "harbor": 0.5})
+    boat, harbor = [100, 100, 20, 6, 0], [120, 100, 150, 60, 0]
+    both = replace(
+        made_up(count=2),
+        boxes=np.array([boat, harbor], float),
+        scores=np.array([0.25, 0.9]),  # the boat is under the model's shared threshold
+        class_names=spec.classes,
+    )
+    results = {"before": both, "after": both[1:]}
+    detector = SimpleNamespace(spec=spec, detect=lambda scene, score: results[scene])
+    changed = changes(detector, "before", "after")
+    assert changed[["class", "change"]].to_numpy().tolist() == [["ship", "left"]]
 
 
 def test_a_shift_of_three_pixels_is_no_change(detector, data, marina):
