@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ from dask.distributed import Client
 from PIL import Image
 
 from examples.dask_archive import detect_archive
-from tests.support import BIN, HARBOUR, ROOT, assert_same, run
+from tests.manual import GUIDES, PAGES, code_blocks, command_named
+from tests.support import BIN, HARBOUR, ROOT, assert_same, invoke, run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -46,15 +48,52 @@ def test_a_dask_cluster_gives_one_machines_results(detector, harbour, capsys):
     assert "c.tif is not an image" in capsys.readouterr().err
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+def page_name(page):
+    return page.name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_python_runs_and_their_links_resolve(page, tmp_path):
-    text = page.read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_a_pages_python_runs(page, tmp_path):
     for name in ("examples", "odet_edge"):
         (tmp_path / name).symlink_to(ROOT / name)
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for _, code in code_blocks(page.read_text(encoding="utf-8"), "python"):
         exec(code, {})
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=page_name)
+def test_a_pages_links_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text(encoding="utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def parse_commands(text):
+    """Parse each of our command lines, which raises on a wrong option. Gives their number."""
+    lines = re.findall(r"(?:^ *|\| )(odet-(?:edge|export) [^>\n]*)", text, re.MULTILINE)
+    for line in lines:
+        program, name, *arguments = shlex.split(line, comments=True)
+        command_named(program).commands[name].make_context(name, arguments)
+    return len(lines)
+
+
+def test_the_pages_command_lines_parse():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES + GUIDES)
+    assert sum(parse_commands(code) for _, code in code_blocks(text, "sh")) > 0
+
+
+@pytest.mark.parametrize("program", ["odet-edge", "odet-export"])
+def test_each_commands_help_has_an_example_that_parses(program):
+    main = command_named(program)
+    subcommands = [[name] for name in main.commands if name != "bench"]
+    for arguments in [[], *subcommands]:
+        printed = invoke(*arguments, "--help", command=main).stdout
+        examples = printed.partition("  Example")[2].partition("\n\n")[0]
+        assert parse_commands(examples) > 0, arguments
