@@ -40,11 +40,12 @@ class Corpus:
         self._paths = [image.path for image in images]
         self._class_count = len(classes)
         self._marked = [self._read_objects(image, [*classes, FALSE_ALARM]) for image in images]
-
-        counts = [
-            np.bincount(marked.labels[~marked.ignored], minlength=len(classes) + 1)
+        self._foci = [
+            marked.take(~marked.ignored & (marked.boxes[:, 2] >= self.source.focus_from))
             for marked in self._marked
         ]
+
+        counts = [np.bincount(foci.labels, minlength=len(classes) + 1) for foci in self._foci]
         weights = np.sqrt(counts)  # by image and class
         if self.source.focus:
             weights *= np.isin([*classes, FALSE_ALARM], self.source.focus)
@@ -76,8 +77,8 @@ class Corpus:
             return int(rng.integers(len(self))), None
         cell = int(self._cumulative_weights.searchsorted(rng.uniform(0, total), side="right"))
         index, label = divmod(cell, self._class_count + 1)
-        marked = self._marked[index]
-        return index, rng.choice(marked.boxes[(marked.labels == label) & ~marked.ignored])
+        foci = self._foci[index]
+        return index, rng.choice(foci.boxes[foci.labels == label])
 
     def _read_objects(self, image: LabelledImage, names: Sequence[str]) -> Objects:
         labels = image.labels(names)

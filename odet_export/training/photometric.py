@@ -1,12 +1,14 @@
-"""Changes of colour and sharpness, and crops with nothing in them."""
+"""Changes of colour, light and sharpness, and crops with nothing in them."""
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
+from odet_edge.geometry import box_corners
 from odet_export.training.recipe import Augmentation
 
 _LUMA = np.array([0.299, 0.587, 0.114])
+_RELIEF_SHARE = 0.4  # of blank crops: radar datasets of ships show few hills
 
 
 def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -> np.ndarray:
@@ -16,6 +18,8 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
         pixels, is_grey = cv2.transform(pixels, np.tile(rng.dirichlet(_LUMA * 12), (3, 1))), True
     if rng.random() < amounts.speckle:
         return _as_radar(pixels, rng)
+    if amounts.hue and rng.random() < amounts.hue:
+        pixels = cv2.transform(pixels, np.eye(3)[rng.permutation(3)])
     if rng.random() < amounts.colour:
         pixels = _recolour(pixels, is_grey, rng)
         if rng.random() < amounts.haze:
@@ -26,6 +30,23 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
         noise = rng.standard_normal((*pixels.shape[:2], 1), np.float32) * rng.uniform(1, 8)
         return _to_bytes(pixels + noise)
     return pixels
+
+
+def cast_shadows(pixels: np.ndarray, boxes: np.ndarray, rng: Generator) -> np.ndarray:
+    """The crop under a low sun. Most training scenes were taken near noon, and drones fly all day."""
+    bearing = rng.uniform(0, 2 * np.pi)
+    # An object is taken to be as tall as it is wide.
+    throw = rng.uniform(0.4, 2) * np.array([np.cos(bearing), np.sin(bearing)])
+    bodies = box_corners(boxes * [1, 1, 0.92, 0.85, 1])  # a label is a little loose
+    shade = np.zeros(pixels.shape[:2], np.uint8)
+    for body, width in zip(bodies, boxes[:, 3], strict=True):
+        roof = 0.8 * body + 0.2 * body.mean(axis=0) + width * throw
+        outline = cv2.convexHull(np.vstack([body, roof]).round().astype(np.int32))
+        cv2.fillConvexPoly(shade, outline, 255)
+    for body in bodies:
+        cv2.fillConvexPoly(shade, body.round().astype(np.int32), 0)
+    darkening = cv2.blur(shade, (3, 3)) * np.float32(rng.uniform(0.3, 0.7) / 255)
+    return _to_bytes(pixels * (1 - darkening[..., None]))
 
 
 def _recolour(pixels: np.ndarray, is_grey: bool, rng: Generator) -> np.ndarray:
@@ -69,7 +90,9 @@ def _speckle(side: int, rng: Generator) -> np.ndarray:
 
 
 def blank_crop(side: int, rng: Generator) -> np.ndarray:
-    """Flat colour, sensor noise, swell or radar speckle: what most of a real scene is."""
+    """Flat colour, sensor noise, swell, radar speckle or hills: what most of a real scene is."""
+    if rng.random() < _RELIEF_SHARE:
+        return _radar_relief(side, rng)
     channels = rng.choice([1, 3])
     grain = round(side / rng.choice([1, 1, 1.5, 2, 3, 6]))
     if rng.random() < 0.4:
@@ -80,6 +103,23 @@ def blank_crop(side: int, rng: Generator) -> np.ndarray:
         texture = rng.uniform(-20, 275) + rng.normal(0, 20, channels) + noise
     resized = cv2.resize(_to_bytes(texture), (side, side)).reshape(side, side, -1)
     return np.broadcast_to(resized, (side, side, 3)).copy()
+
+
+def _radar_relief(side: int, rng: Generator) -> np.ndarray:
+    """Random hills. A slope that faces the radar is a bright band, which can pass for a hull."""
+    roughness = rng.uniform(0.25, 0.5)  # of each octave to the one before
+    heights = np.zeros((side, side), np.float32)
+    for octave, cells in enumerate(rng.integers(2, 6) * 2 ** np.arange(6)):
+        noise = rng.standard_normal((cells, cells), np.float32) * roughness**octave
+        heights += cv2.resize(noise, (side, side), interpolation=cv2.INTER_CUBIC)
+    if rng.random() < 0.5:
+        heights = np.tanh(heights * rng.uniform(1, 5))  # cliffs and crater walls
+    bearing = rng.uniform(0, 2 * np.pi)
+    down, across = np.gradient(heights)
+    slope = across * np.cos(bearing) + down * np.sin(bearing)
+    backscatter = np.logaddexp(0, rng.uniform(1, 4) * slope / slope.std()) + rng.uniform(0.1, 0.6)
+    amplitude = backscatter * _speckle(side, rng) * rng.uniform(100, 300) / backscatter.max()
+    return np.repeat(_to_bytes(amplitude)[..., None], 3, axis=2)
 
 
 def _to_bytes(values: np.ndarray) -> np.ndarray:

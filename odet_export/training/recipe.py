@@ -46,6 +46,8 @@ class Augmentation(_Section):
     far_scale_share: Share = 0.15
     colour: Share = 0.8
     haze: Share = 0.12  # of those that change colour
+    hue: Share = 0
+    shadow: Share = 0
     grey: Share = 0.15
     degrade: Share = 0.15
     speckle: Share = 0
@@ -65,6 +67,7 @@ class Source(_Section):
     keep_offset: bool = False
     scale: Annotated[float, Field(ge=1 / 64, le=16)] = 1
     focus: tuple[str, ...] | None = None  # the classes that crops are drawn around
+    focus_from: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0  # px: their least length
     labelled: tuple[str, ...] | None = None
     labelled_from: dict[str, Positive] = {}
     difficult: Literal["object", "ignore"] = "object"
