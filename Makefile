@@ -47,6 +47,8 @@ check-gpu: $(CHECKED_IN)/.installed
 
 bench: $(DEV)/.installed
 	python -m benchmarks.scene $(DATA)/dota/images
+	python -m benchmarks.skipping $(CORPUS) $(DATA)
+	python -m benchmarks.reading $(DATA)/dota/images
 	python -m benchmarks.small_images examples/harbour.tif $(DATA)/aerial/train/images
 	python -m benchmarks.geometry
 	python -m benchmarks.results $(DATA)/dota/images

@@ -12,7 +12,8 @@ from PIL import Image
 
 from benchmarks.memory import peak_megabytes
 from benchmarks.peers import oriented_det as peer
-from benchmarks.timing import mosaic, once, race, report
+from benchmarks.scenes import mosaic
+from benchmarks.timing import once, race, report
 from odet_edge import Detector
 from odet_edge.inference.tiling import Tiling
 from odet_export.export.exporter import export_onnx

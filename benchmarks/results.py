@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import shapely
 
-from benchmarks.timing import mosaic, once, race, write_geotiff
+from benchmarks.scenes import mosaic, write_geotiff
+from benchmarks.timing import once, race
 from odet_edge import Detector, load
 from odet_edge.datasets import LabelledImage
 from odet_edge.evaluation import summarize

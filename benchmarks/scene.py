@@ -11,7 +11,8 @@ import onnxruntime
 
 from benchmarks.interfaces import ask, command, helper
 from benchmarks.peers import openvino, ultralytics
-from benchmarks.timing import mosaic, race, report, write_geotiff
+from benchmarks.scenes import mosaic, write_geotiff
+from benchmarks.timing import race, report
 from odet_edge import Detector
 from odet_edge.inference.pipeline import Pipeline
 from odet_edge.inference.tiling import Tiling
@@ -30,6 +31,12 @@ def in_pytorch(path):
             return pipeline.run(scene)
 
     return detect
+
+
+def export_yolo():
+    """OpenVINO cannot load the graph that picks its own best boxes, and is spared that work."""
+    whole = Path(ultralytics.export("yolo26n-obb", 1024, nms=False)).rename("whole.onnx")
+    return whole, ultralytics.export("yolo26n-obb", 1024)
 
 
 def yolo_contenders(whole, headless, pixels):
@@ -80,9 +87,7 @@ def by_format(detector, pixels):
 def main(images):
     detector = Detector(provider="cpu")
     with TemporaryDirectory() as folder, chdir(folder):
-        # OpenVINO cannot load the graph that picks its own best boxes, and is spared that work.
-        whole = Path(ultralytics.export("yolo26n-obb", 1024, nms=False)).rename("whole.onnx")
-        yolo = whole, ultralytics.export("yolo26n-obb", 1024)
+        yolo = export_yolo()
         for side in (1024, 4096):
             against_peers(detector, mosaic(images, side), yolo)
         by_format(detector, mosaic(images, 4096))

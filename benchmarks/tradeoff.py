@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from benchmarks.accuracy import average_precisions
 from benchmarks.fitting import fit
 from benchmarks.peers import ultralytics
-from benchmarks.timing import mosaic, race, write_geotiff
+from benchmarks.scenes import mosaic, write_geotiff
+from benchmarks.timing import race
 from odet_edge import Detector
 from odet_export.checkpoint import Checkpoint
 from odet_export.export.exporter import export_onnx

@@ -11,7 +11,8 @@ import torch
 
 from benchmarks.memory import peak_of
 from benchmarks.peers import oriented_det as peer
-from benchmarks.timing import mosaic, race, report
+from benchmarks.scenes import mosaic
+from benchmarks.timing import race, report
 from odet_edge.datasets import read_dataset
 from odet_export.sources import load_checkpoint
 from odet_export.training.batches import Batches

@@ -86,6 +86,7 @@ class Detector:
         units: str | None = None,
         pixel_size: float | None = None,
         height: float | None = None,
+        exhaustive: bool = False,
         mosaic: bool = False,
         preview: StrPath | None = None,
         overwrite: bool = False,
@@ -113,6 +114,7 @@ class Detector:
             units=units,
             pixel_size=pixel_size,
             height=height,
+            exhaustive=exhaustive,
         )
         if preview is not None:
             check_preview_name(preview)

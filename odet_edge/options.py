@@ -35,6 +35,7 @@ class Options:
     height: float | None = None
     exclude: Any = None
     length: Any = None  # the shortest and the longest, of which either may be None
+    exhaustive: bool = False
 
     def __post_init__(self) -> None:
         self._parse_list("classes", str, "class names")
@@ -48,6 +49,8 @@ class Options:
         self._check_number("gsd", float, 0.001, 100_000)
         self._check_number("pixel_size", float, 0.001, 100_000)
         self._check_number("height", float, -1000, 10_000)
+        if not isinstance(self.exhaustive, bool):
+            raise OptionError(f"exhaustive must be true or false, not {self.exhaustive!r}")
         if self.gsd is not None and self.scale is not None:
             raise OptionError("give gsd or scale, not both")
         if self.classes == ():
@@ -73,6 +76,7 @@ class Options:
             field.name: value
             for field in fields(self)
             if (value := getattr(self, field.name)) is not None
+            and value is not False
             and not (isinstance(value, str) and value == "auto")
         }
         for name in ("aoi", "exclude"):

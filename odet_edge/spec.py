@@ -35,6 +35,15 @@ class CoarsePass:
 
 
 @dataclass(frozen=True)
+class Skipping:
+    """Ground where the coarse pass scores nothing at `threshold` is left out of the full pass."""
+
+    threshold: float
+    lost_boxes: int  # when the export measured it, of `all_boxes`
+    all_boxes: int
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """All that the runtime needs beside the graph. `docs/model-file.md` describes each field."""
 
@@ -56,6 +65,7 @@ class ModelSpec:
     coarse_pass: CoarsePass | None = None
     class_lengths: dict[str, tuple[float, float]] = field(default_factory=dict)
     class_parts: dict[str, list[str]] = field(default_factory=dict)
+    skipping: Skipping | None = None
 
     def __post_init__(self) -> None:
         checks = {
@@ -71,6 +81,8 @@ class ModelSpec:
             "class_lengths": all(0 < low <= high for low, high in self.class_lengths.values()),
             "class_parts": set(self.class_parts).union(*self.class_parts.values())
             <= set(self.classes),
+            "skipping": self.skipping is None
+            or (self.coarse_pass and self.free_windows and 0 < self.skipping.threshold < 1),
         }
         for name, holds in checks.items():
             if not holds:
@@ -94,8 +106,9 @@ class ModelSpec:
                 fields["classes"] = tuple(fields["classes"])
                 for name in ("gsd_ranges", "class_lengths"):
                     fields[name] = {key: tuple(span) for key, span in fields.get(name, {}).items()}
-                if fields.get("coarse_pass") is not None:
-                    fields["coarse_pass"] = CoarsePass(**fields["coarse_pass"])
+                for name, kind in (("coarse_pass", CoarsePass), ("skipping", Skipping)):
+                    if fields.get(name) is not None:
+                        fields[name] = kind(**fields[name])
                 return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ModelError(f"{source} has a damaged spec: {error}") from None

@@ -92,7 +92,7 @@ def test_the_pages_command_lines_parse():
 @pytest.mark.parametrize("program", ["odet-edge", "odet-export"])
 def test_each_commands_help_has_an_example_that_parses(program):
     main = command_named(program)
-    subcommands = [[name] for name in main.commands if name != "bench"]
+    subcommands = [[name] for name in main.commands]
     for arguments in [[], *subcommands]:
         printed = invoke(*arguments, "--help", command=main).stdout
         examples = printed.partition("  Example")[2].partition("\n\n")[0]

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from odet_edge.cli.console import say
 from odet_edge.cli.destinations import Destinations
-from odet_edge.cli.shared import model_option, provider_option, threads_option
+from odet_edge.cli.shared import model_option, overwrite_option, provider_option, threads_option
 from odet_edge.cli.totals import Totals, describe
 from odet_edge.detections import Detections
 from odet_edge.detector import Detector
@@ -113,15 +113,14 @@ from odet_edge.scenes.mosaic import MosaicPath
     help="Ground height in metres above the WGS 84 ellipsoid, for a scene with RPCs.",
 )
 @click.option(
+    "--exhaustive", is_flag=True, help="Also search ground that looks empty at a low resolution."
+)
+@click.option(
     "--resume",
     is_flag=True,
     help="Skip the scenes that already have a result in the output folder.",
 )
-@click.option(
-    "--overwrite",
-    is_flag=True,
-    help="Replace an output file even if it was edited, or written by another program.",
-)
+@overwrite_option
 @provider_option
 @threads_option
 def detect(

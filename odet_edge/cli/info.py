@@ -4,6 +4,7 @@ import click
 
 from odet_edge.inference.model_file import ModelFile, bundled_models, locate
 from odet_edge.inference.providers import providers_to_try
+from odet_edge.spec import Skipping
 
 
 @click.command()
@@ -35,6 +36,7 @@ def info(model: str | None) -> None:
         "window": f"{spec.window} px {window_rule}, overlap {spec.overlap} px",
         "resize": f"long side to {spec.long_side} px" if spec.long_side else "none",
         "coarse pass": f"at 1/{coarse.factor} of the resolution" if coarse else "none",
+        "empty ground": _skipping(spec.skipping),
         "thresholds": ", ".join(thresholds),
         "lengths": ", ".join(lengths),
         "resolution": ", ".join(resolutions),
@@ -46,6 +48,12 @@ def info(model: str | None) -> None:
     }
     for name, value in rows.items():
         click.echo(f"{name:<13} {value or 'not stated'}")
+
+
+def _skipping(skipping: Skipping | None) -> str:
+    if skipping is None:
+        return "searched"
+    return f"skipped, which lost {skipping.lost_boxes} of {skipping.all_boxes:,} boxes at export"
 
 
 def _metres(span: tuple[float, float]) -> str:

@@ -19,7 +19,15 @@ _SIDE, _SECONDS, _FEWEST_RUNS = 1024, 2, 3
 @click.argument("model", required=False)
 @threads_option
 def bench(model: str | None, threads: int | None) -> None:
-    """Run a model's known-answer test on each provider here, and time it."""
+    """Check and time a model on this machine's CPU and GPU.
+
+    On each device, the model must reproduce the boxes that are stored in its file. MODEL is an
+    .onnx file or a bundled model. It is the starter by default.
+
+    \b
+    Example:
+      odet-edge bench sar-ships --threads 2
+    """
     failed = False
     for provider in providers_to_try("auto"):
         precision = ModelFile.read(locate(model, provider)).spec.precision

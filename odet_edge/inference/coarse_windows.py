@@ -38,20 +38,29 @@ class CoarseWindows:
             index for part in parts for index in self._touched_by(self._core(part))
         )
         self._filling: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._wanted: set[int] = set()
         self._lock = Lock()
 
-    def add(self, part: Tile, reduced: Patch | None) -> list[tuple[Tile, Patch]]:
-        """Take a part's `reduced_patch`, or None for a hole. Gives the windows it completes."""
+    def add(
+        self, part: Tile, reduced: Patch | None, *, is_wanted: bool = True
+    ) -> list[tuple[Tile, Patch]]:
+        """Take a part's `reduced_patch`, or None for a hole, and give the windows it completes.
+
+        A window is dropped if none of its parts `is_wanted`.
+        """
         complete = []
         with self._lock:
             for index in self._touched_by(self._core(part)):
                 if reduced is not None:
                     self._paste(index, part, reduced)
+                    if is_wanted:
+                        self._wanted.add(index)
                 self._awaited[index] -= 1
                 if not self._awaited[index] and index in self._filling:
                     pixels, valid = self._filling.pop(index)
-                    patch = Patch(pixels, None if valid.all() else valid)
-                    complete.append((self._tiles[index], patch))
+                    if index in self._wanted:
+                        patch = Patch(pixels, None if valid.all() else valid)
+                        complete.append((self._tiles[index], patch))
         return complete
 
     def _paste(self, index: int, part: Tile, reduced: Patch) -> None:

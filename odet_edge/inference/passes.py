@@ -1,7 +1,7 @@
 """The full pass and the coarse pass over a scene, from one reading of it.
 
 A thread takes a window from the file to its boxes, so every step runs on all cores. On the way it
-adds a reduced copy to the coarse windows, and queues those that this completes.
+makes a reduced copy, which shows what is worth searching and goes into the coarse windows.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,10 +11,11 @@ from typing import NamedTuple
 from odet_edge.inference.coarse_windows import CoarseWindows, reduced_patch
 from odet_edge.inference.network import Candidates
 from odet_edge.inference.plan import Plan
+from odet_edge.inference.skipping import UNSCREENED
 from odet_edge.inference.tiling import Tile
 from odet_edge.inference.window_search import WindowSearch
 from odet_edge.inference.workers import ahead_by, executor_of
-from odet_edge.scenes import Patch, Scene, Window
+from odet_edge.scenes import Scene, Window
 
 Progress = Callable[[int, int], object]  # windows done, windows in all
 View = tuple[Tile, Candidates]
@@ -67,20 +68,19 @@ class _Passes:
         patch = None
         if may_have_data and not self._scene.is_unwritten(tile.window):
             patch = self._scene.read(tile.window)
-        self._feed_coarse_pass(tile, patch)
+        screening = UNSCREENED
+        if self._coarse_pass:
+            coarse = None
+            if patch is not None:
+                coarse = reduced_patch(patch, tile.window, self._coarse_pass.factor)
+                screening = self._search.screen(tile, coarse)
+            shortest = self._coarse_pass.shortest / self._coarse_pass.factor
+            for ready in self._coarse_windows.add(tile, coarse, is_wanted=screening.may_hold_large):
+                future = self._executor.submit(self._search, *ready, shortest=shortest)
+                self.coarse_results.append((ready[0], future))
         if patch is None or tile.window not in self._searched:
             return None
-        return self._search(tile, patch)
-
-    def _feed_coarse_pass(self, tile: Tile, patch: Patch | None) -> None:
-        if self._coarse_pass is None:
-            return
-        factor = self._coarse_pass.factor
-        shortest = self._coarse_pass.shortest / factor
-        reduced = None if patch is None else reduced_patch(patch, tile.window, factor)
-        for coarse_tile, coarse_patch in self._coarse_windows.add(tile, reduced):
-            future = self._executor.submit(self._search, coarse_tile, coarse_patch, shortest)
-            self.coarse_results.append((coarse_tile, future))
+        return self._search(tile, patch, regions=screening.regions)
 
 
 def _with_boxes(results: Iterable[tuple[Tile, Candidates | None]]) -> list[View]:

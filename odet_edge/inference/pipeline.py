@@ -22,7 +22,7 @@ from odet_edge.options import Options
 from odet_edge.scenes import Scene
 from odet_edge.scenes.resolution import working_scale
 from odet_edge.selection import select
-from odet_edge.spec import ModelSpec
+from odet_edge.spec import ModelSpec, Skipping
 
 _OUT_OF_REACH = 2  # as a threshold
 
@@ -66,7 +66,8 @@ class Pipeline:
 
         threads = min(workers.threads, len(plan.read)) or 1
         network = workers.network_for(threads)
-        search = WindowSearch(network, self.spec, self.tiling, self._thresholds(limits))
+        skipping = self._skipping if len(plan.read) > 1 else None  # one window is quick anyway
+        search = WindowSearch(network, self.spec, self.tiling, self._thresholds(limits), skipping)
         found = self._merged(run_passes(scene, plan, search, threads, progress), limits)
 
         info = scene.info
@@ -83,6 +84,13 @@ class Pipeline:
         coarse.boxes[:, :4] *= self.spec.coarse_pass.factor
         found = merge_scales(found, limits.possible(coarse), self.spec)
         return found.take(limits.wanted[found.labels])
+
+    @property
+    def _skipping(self) -> Skipping | None:
+        """The export measured what it loses only at the model's own thresholds."""
+        score = self.options.score
+        is_lowered = score is not None and score < self.spec.thresholds().max()
+        return None if self.options.exhaustive or is_lowered else self.spec.skipping
 
     def _thresholds(self, limits: ClassLimits) -> np.ndarray:
         thresholds = self.spec.thresholds()

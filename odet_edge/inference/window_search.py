@@ -1,5 +1,6 @@
 """Searching one window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from odet_edge.geometry import box_corners
 from odet_edge.inference import seams
 from odet_edge.inference.network import Candidates, Network, pad_to
+from odet_edge.inference.skipping import UNSCREENED, Region, Screening, screen
 from odet_edge.inference.tiling import Tile, Tiling
-from odet_edge.scenes import Patch
-from odet_edge.spec import ModelSpec
+from odet_edge.scenes import Patch, Window
+from odet_edge.spec import ModelSpec, Skipping
 
 _LEAST_VALID_PROBES = 3  # of five in a box: its centre, and halfway to each corner
 
@@ -20,25 +22,52 @@ class WindowSearch:
     spec: ModelSpec
     tiling: Tiling
     thresholds: np.ndarray  # by label
+    skipping: Skipping | None = None
 
-    def __call__(self, tile: Tile, patch: Patch, shortest: float = 0) -> Candidates | None:
+    def screen(self, tile: Tile, coarse: Patch) -> Screening:
+        """What to search in a window, from its coarse copy."""
+        if self.skipping is None or self.spec.coarse_pass is None:
+            return UNSCREENED
+        threshold = self.skipping.threshold
+        return screen(self.network, coarse.pixels, tile.window, self.spec.coarse_pass, threshold)
+
+    def __call__(
+        self,
+        tile: Tile,
+        patch: Patch,
+        *,
+        regions: Sequence[Region] | None = None,
+        shortest: float = 0,
+    ) -> Candidates | None:
         """The boxes of at least this length that the window owns, in pixels of its pass."""
-        if is_blank(patch.pixels):
-            return None
         window = tile.window
-        pixels = pad_to(patch.pixels, *self.tiling.input_shape(window))
-        found = self.network(pixels, float(self.thresholds.min()))
-        is_sure = found.scores >= self.thresholds[found.labels]
-        found = found.take(is_sure & (found.boxes[:, 2] >= shortest))
+        if regions is not None:
+            found = Candidates.concatenate([self._in_region(patch, region) for region in regions])
+        elif _is_blank(patch.pixels):
+            return None
+        else:
+            found = self._candidates(patch.pixels, window)
+        found = found.take(found.boxes[:, 2] >= shortest)
         if not len(found.scores):
             return None
-        found = found._replace(boxes=found.boxes.astype(float)).after_nms(self.spec)
+        found = found.after_nms(self.spec)
         found = found.take(_is_in_scene(found.boxes, tile) & _is_on_data(found.boxes, patch))
         found.boxes[:, :2] += window.left, window.top
         return found.take(seams.owned(found.boxes, tile))
 
+    def _in_region(self, patch: Patch, region: Region) -> Candidates:
+        found = self._candidates(patch.pixels[region.area.slices], region.area)
+        found.boxes[:, :2] += region.area.left, region.area.top
+        return found.take(region.holds(found.boxes))
 
-def is_blank(pixels: np.ndarray) -> bool:
+    def _candidates(self, pixels: np.ndarray, window: Window) -> Candidates:
+        padded = pad_to(pixels, *self.tiling.input_shape(window))
+        found = self.network(padded, float(self.thresholds.min()))
+        found = found.take(found.scores >= self.thresholds[found.labels])
+        return found._replace(boxes=found.boxes.astype(float))
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
     """Whether the window is one flat colour, as nodata is. The first row usually tells."""
     row = pixels[0]
     return bool((row == row[0]).all() and (pixels == row).all())

@@ -27,6 +27,7 @@ from odet_export.export.half import to_half
 from odet_export.export.images import built_in_image, built_in_window, sample_windows
 from odet_export.export.quantize import Quantizer
 from odet_export.export.sensitivity import most_harmful
+from odet_export.export.skipping import measure_skipping
 from odet_export.torch_network import TorchNetwork
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def export_onnx(
     INT8 is calibrated on `images`. Where there are enough, the check uses others of them. `origin`
     names the source, for `require_replaceable`.
     """
-    spec = replace(source.spec, precision=precision)
+    spec = replace(source.spec, precision=precision, skipping=None)
     count = _WINDOWS if precision == "int8" else _WINDOWS // _CHECKED_SHARE
     windows = sample_windows(images, spec, count) if images else [built_in_window()]
     kept_back = len(windows) // _CHECKED_SHARE if precision == "int8" else 0
@@ -98,7 +99,12 @@ def export_onnx(
     if agreement and not agreement.holds:
         raise ModelError(f"{agreement}. Nothing was written; --force writes it anyway")
     answer = KnownAnswer.record(network, spec, built_in_image())
-    graph.metadata_props.add(key=known_answer.METADATA_KEY, value=answer.to_json())
+    spec = replace(spec, skipping=measure_skipping(network, spec, images))
+    metadata = {
+        spec_format.METADATA_KEY: spec.to_json(),
+        known_answer.METADATA_KEY: answer.to_json(),
+    }
+    onnx.helper.set_model_props(graph, metadata)
     with replacing(path, sealed=True, origin=origin) as draft:
         draft.write_bytes(graph.SerializeToString())
     return agreement

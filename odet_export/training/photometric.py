@@ -33,7 +33,7 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
 
 
 def cast_shadows(pixels: np.ndarray, boxes: np.ndarray, rng: Generator) -> np.ndarray:
-    """The crop under a low sun. Most training scenes were taken near noon, and drones fly all day."""
+    """The crop under a low sun. Satellites pass near noon, but drones fly all day."""
     bearing = rng.uniform(0, 2 * np.pi)
     # An object is taken to be as tall as it is wide.
     throw = rng.uniform(0.4, 2) * np.array([np.cos(bearing), np.sin(bearing)])

@@ -32,10 +32,12 @@ public struct DetectOptions: Codable, Sendable {
     public var length: [Double]?
     /// Whether a folder's files are searched as one scene.
     public var mosaic: Bool?
+    /// Whether to search ground that looks empty at a low resolution, too.
+    public var exhaustive: Bool?
 
     enum CodingKeys: String, CodingKey {
         case score, classes, tile, overlap, gsd, scale, bands, range, stretch
-        case units, height, aoi, exclude, length, mosaic
+        case units, height, aoi, exclude, length, mosaic, exhaustive
         case pixelSize = "pixel_size"
     }
 
