@@ -23,4 +23,4 @@ def fit(model, recipe, data, minutes):
             trainer.step(batches[trainer.steps], recipe.learning_rate * schedule.rate_factor())
             schedule.progress = (process_time() - started) / (60 * minutes)
     print(f"trained for {trainer.steps:,} steps", flush=True)
-    return trainer.average
+    return trainer.ema_model

@@ -89,7 +89,7 @@ def train(family, workload, process):
     assert losses[-1] < losses[0], "the loss does not fall"
 
     spec = ModelSpec(CLASSES, family, window=workload.window, overlap=64, free_windows=False)
-    return Checkpoint(spec, trainer.average.cpu().state_dict(), settings=settings)
+    return Checkpoint(spec, trainer.ema_model.cpu().state_dict(), settings=settings)
 
 
 def checked_export(source, precision, eager, provider, folder):

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 RUN_FILE = "checkpoint.pt"
 BUNDLED = Path(__file__).parent / "checkpoints"
 
+_FAULTS_NAMED = 3  # the weights of another model would give hundreds
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -28,22 +30,13 @@ class Checkpoint:
     def model(self) -> DetectorModule:
         """The detector in float32, ready to run."""
         model = build_model(self.spec.architecture, len(self.spec.classes), self.settings)
-        wanted, given = _shapes(model.state_dict()), _shapes(self.weights)
-        faults = [f"{key} is missing" for key in wanted if key not in given]
-        faults += [f"{key} is not part of it" for key in given if key not in wanted]
-        faults += [
-            f"{key} has shape {given[key]}, not {shape}"
-            for key, shape in wanted.items()
-            if given.get(key, shape) != shape
-        ]
-        faults += [
-            f"{key} is not finite" for key in given if not self.weights[key].isfinite().all()
-        ]
-        if faults:
-            more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
+        if faults := _weight_faults(self.weights, model):
+            named = "; ".join(faults[:_FAULTS_NAMED])
+            if len(faults) > _FAULTS_NAMED:
+                named += f" (and {len(faults) - _FAULTS_NAMED} more)"
             raise ModelError(
                 f"the weights do not fit {self.spec.architecture} with {len(self.spec.classes)} "
-                f"classes: {'; '.join(faults[:3])}{more}"
+                f"classes: {named}"
             )
         model.load_state_dict(self.weights, strict=False)
         return model.eval()
@@ -87,15 +80,30 @@ class Checkpoint:
 
 
 def locate(source: StrPath) -> Path:
-    path = Path(source, RUN_FILE) if Path(source).is_dir() else Path(source)
-    is_bundled = not Path(source).exists() and source in {
-        file.stem for file in BUNDLED.glob("*.pt")
-    }
-    return BUNDLED / f"{source}.pt" if is_bundled else path
+    """A file or folder of that name comes before a bundled checkpoint."""
+    path = Path(source)
+    if path.is_dir():
+        return path / RUN_FILE
+    bundled_names = {file.stem for file in BUNDLED.glob("*.pt")}
+    if not path.exists() and source in bundled_names:
+        return BUNDLED / f"{source}.pt"
+    return path
 
 
 def is_ours(content: Any) -> bool:
     return isinstance(content, dict) and {"format_version", "spec", "weights"} <= content.keys()
+
+
+def _weight_faults(weights: dict[str, Tensor], model: DetectorModule) -> list[str]:
+    wanted = _shapes(model.state_dict())
+    given = _shapes(weights)
+    faults = [f"{key} is missing" for key in wanted if key not in given]
+    faults += [f"{key} is not part of it" for key in given if key not in wanted]
+    for key, shape in wanted.items():
+        if key in given and given[key] != shape:
+            faults.append(f"{key} has shape {given[key]}, not {shape}")
+    faults += [f"{key} is not finite" for key in given if not weights[key].isfinite().all()]
+    return faults
 
 
 def _shapes(state: dict[str, Tensor]) -> dict[str, list[int]]:

@@ -53,22 +53,20 @@ class Teacher(NamedTuple):
 
 
 def student_recipe(teacher: Teacher, init: str | None) -> Recipe:
-    """From scratch or from the teacher itself, either of which adds no terms to the teacher's."""
-    init = init or (teacher.name if teacher.can_init_student else None)
+    """From scratch or from the teacher itself, either of which keeps to the teacher's licence."""
+    if not init:
+        init = teacher.name if teacher.can_init_student else None
     base = load_recipe("edge" if init else "edge_scratch")
-    keys = base.model_dump(exclude_unset=True, exclude={"architecture"})
-    spec = teacher.spec
-    return Recipe.model_validate(
-        keys
-        | {
-            "init": init,
-            "classes": spec.classes,
-            "datasets": [Source(difficult="ignore")],
-            "nms_across_classes": spec.nms_across_classes,
-            "class_parts": spec.class_parts,
-            "licence": spec.licence,
-        }
-    )
+    base_keys = base.model_dump(exclude_unset=True, exclude={"architecture"})
+    changes = {
+        "init": init,
+        "classes": teacher.spec.classes,
+        "datasets": [Source(difficult="ignore")],  # the teacher's doubtful boxes
+        "nms_across_classes": teacher.spec.nms_across_classes,
+        "class_parts": teacher.spec.class_parts,
+        "licence": teacher.spec.licence,
+    }
+    return Recipe.model_validate(base_keys | changes)
 
 
 def teacher_data(teacher: Teacher, paths: Sequence[Path], recipe: Recipe, folder: Path) -> Data:
@@ -96,7 +94,7 @@ def _labelled(teacher: Teacher, paths: Sequence[Path], file: Path) -> list[Label
         labels = saved["labels"]
     else:
         progress = tqdm(paths, "labelling", unit="image", leave=False, disable=None)
-        labels = dict(zip(keys, (_label(teacher, path) for path in progress), strict=True))
+        labels = {key: _label(teacher, path) for key, path in zip(keys, progress, strict=True)}
         with replacing(file) as draft:
             draft.write_text(json.dumps({"teacher": identity, "labels": labels}), encoding="utf-8")
     return [

@@ -4,8 +4,9 @@ from pydantic import ValidationError
 
 
 def describe_faults(error: ValidationError) -> str:
-    return "; ".join(
-        (f"{'.'.join(map(str, fault['loc']))}: " if fault["loc"] else "")
-        + ("unknown key" if fault["type"] == "extra_forbidden" else fault["msg"])
-        for fault in error.errors()
-    )
+    descriptions = []
+    for fault in error.errors():
+        key = ".".join(map(str, fault["loc"]))
+        message = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        descriptions.append(f"{key}: {message}" if fault["loc"] else message)
+    return "; ".join(descriptions)

@@ -27,7 +27,8 @@ def load_checkpoint(name: str, config: str | None = None) -> Checkpoint:
     path = locate(name)
     content = read_tensors(path)
     if not is_ours(content):
-        return oriented_det.from_file(content, path, None if config is None else Path(config))
+        config_path = None if config is None else Path(config)
+        return oriented_det.from_file(content, path, config_path)
     _refuse_config(name, config)
     checkpoint = Checkpoint.parse(content, path)
     if checkpoint.training and (progress := checkpoint.training["progress"]) < 1:

@@ -12,7 +12,7 @@ from torch import Tensor
 from odet_edge.errors import MissingFileError, ModelError
 from odet_edge.inference.model_file import ultralytics_refusal
 
-_LEGACY_START = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
+_LEGACY_START = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)  # torch's magic number
 _STORAGE_TYPES = {
     "Float": torch.float32,
     "Double": torch.float64,
@@ -35,11 +35,16 @@ def read_tensors(path: Path) -> Any:
             file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file can raise a dozen types
-            if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
-                if "ultralytics.nn." in str(error):
-                    raise ultralytics_refusal(path) from None
-                raise ModelError(f"{path} holds pickled code, which is never run") from None
-            raise ModelError(f"{path} is truncated, or not a checkpoint") from None
+            raise _refusal(path, error) from None
+
+
+def _refusal(path: Path, error: Exception) -> Exception:
+    wants_an_import = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
+    if not wants_an_import:
+        return ModelError(f"{path} is truncated, or not a checkpoint")
+    if "ultralytics.nn." in str(error):
+        return ultralytics_refusal(path)
+    return ModelError(f"{path} holds pickled code, which is never run")
 
 
 class _LegacyReader:
@@ -55,14 +60,18 @@ class _LegacyReader:
         self._bytes_left = os.fstat(file.fileno()).st_size
 
     def read(self) -> Any:
-        _, _, content, keys = (self._unpickle() for _ in range(4))
+        self._unpickle()  # the protocol's version
+        self._unpickle()  # the writer's byte order and type sizes
+        content = self._unpickle()
+        keys = self._unpickle()
         if sorted(keys) != sorted(self._storages):
             raise ValueError("the storages are not those that the tensors use")
         for key in keys:
             storage = self._storages[key]
             length = int.from_bytes(self._file.read(8), "little")
-            filled = self._file.readinto(storage.view(torch.uint8).numpy())  # type: ignore[attr-defined]
-            if (length, filled) != (len(storage), storage.nbytes):
+            buffer = storage.view(torch.uint8).numpy()
+            bytes_read = self._file.readinto(buffer)  # type: ignore[attr-defined]
+            if length != len(storage) or bytes_read != storage.nbytes:
                 raise EOFError
         return content
 
@@ -74,6 +83,7 @@ class _LegacyReader:
     def _storage(self, identity: tuple[Any, ...]) -> Tensor:
         _, dtype, key, _, length, _ = identity
         if key not in self._storages:
+            # A damaged header must not allocate more than the file could hold.
             self._bytes_left -= length * dtype.itemsize
             if self._bytes_left < 0:
                 raise EOFError

@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from odet_edge.inference.agreement import TOLERANCES, match
 from odet_edge.inference.network import Network
 from odet_edge.spec import ModelSpec
+from odet_export.export.graph import copy_of, initializers
 
 _FLOORS = [0.2 / 2**step for step in range(8)]  # objectness scores, each half of the last
 _REQUIRED_RECALL = 0.995  # of the boxes that the model gives with no floor
@@ -61,7 +62,7 @@ def without_background(
 def _floor_comparison(graph: onnx.GraphProto) -> onnx.NodeProto | None:
     """The node that compares the top proposals' logits with a constant."""
     top_logits = {node.output[0] for node in graph.node if node.op_type == "TopK"}
-    constants = {tensor.name for tensor in graph.initializer}
+    constants = initializers(graph)
     for node in graph.node:
         is_comparison = node.op_type == "GreaterOrEqual"
         if is_comparison and node.input[0] in top_logits and node.input[1] in constants:
@@ -70,8 +71,7 @@ def _floor_comparison(graph: onnx.GraphProto) -> onnx.NodeProto | None:
 
 
 def _with_floor(model: onnx.ModelProto, floor: float) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = copy_of(model)
     comparison = _floor_comparison(copy.graph)
     assert comparison is not None
     # A constant of its own: the simplifier lets nodes share constants that are equal.

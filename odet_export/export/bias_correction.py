@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from odet_export.export.graph import LAYER_TYPES, Feeds, hidden_nodes, probe
-from odet_export.export.rounding import round_together
+from odet_export.export.graph import LAYER_TYPES, Feeds, copy_of, hidden_nodes, initializers, probe
+from odet_export.export.rounding import gptq_round
 
 _INT32 = np.iinfo(np.int32)
 
@@ -19,8 +19,7 @@ _INT32 = np.iinfo(np.int32)
 def input_means(model: onnx.ModelProto, feeds: Feeds) -> dict[str, np.ndarray]:
     """Each hidden layer's mean input, by channel."""
     layers = [node for node in hidden_nodes(model) if node.op_type in LAYER_TYPES]
-    probed = onnx.ModelProto()
-    probed.CopyFrom(model)
+    probed = copy_of(model)
     outputs = [_add_mean_of_input(probed, layer) for layer in layers]
     by_layer = zip(*probe(probed, outputs, feeds), strict=True)
     # A region head that gets no proposals in a window has a mean of NaN there.
@@ -69,11 +68,11 @@ def correct_rounding(
     covariances: Mapping[str, np.ndarray],
 ) -> None:
     """Correct each layer's bias, after rounding afresh those whose inputs' covariance is known."""
-    constants = {tensor.name: tensor for tensor in quantized.initializer}
+    constants = initializers(quantized)
     dequantizers = {
         node.output[0]: node for node in quantized.node if node.op_type == "DequantizeLinear"
     }
-    original_constants = {tensor.name: tensor for tensor in original.initializer}
+    original_constants = initializers(original)
     original_layers = {node.name: node for node in original.node}
 
     for layer in quantized.node:
@@ -87,7 +86,7 @@ def correct_rounding(
         if layer.name in covariances:
             unrounded = kernel.reshape(len(kernel), -1) / weights.scales[:, None]
             limit = np.abs(weights.integers).max()
-            weights.store(round_together(unrounded, covariances[layer.name], limit))
+            weights.store(gptq_round(unrounded, covariances[layer.name], limit))
 
         lost = _mean_output_lost(kernel, weights, means[layer.name])
         corrected = np.round(bias.integers + lost / bias.scales)

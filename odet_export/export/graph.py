@@ -35,7 +35,8 @@ def trace(
     outputs: Sequence[str],
     free_axes: Mapping[str, Mapping[int, str]] | None = None,
 ) -> onnx.ModelProto:
-    file, axes = io.BytesIO(), {**_FREE_AXES, **(free_axes or {})}
+    file = io.BytesIO()
+    axes = {**_FREE_AXES, **(free_axes or {})}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The TorchScript exporter, because the newer one starts at opset 18.
         torch.onnx.export(
@@ -65,13 +66,29 @@ def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The graph's constants, by name."""
+    return {tensor.name: tensor for tensor in graph.initializer}
+
+
+def tensor_producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """The node that makes each tensor, by the tensor's name."""
+    return {name: node for node in graph.node for name in node.output}
+
+
 def hidden_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """The hidden layers and what lies between them, in order: all that INT8 or fp16 may change.
 
     The input's normalisation, each head's last layer, selection and decoding are left out.
     """
     nodes = list(model.graph.node)
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    weights = initializers(model.graph)
 
     def has_weights(node: onnx.NodeProto, kind: str) -> bool:
         # Ultralytics takes a mean over box bins with a fixed one-output convolution.
@@ -80,9 +97,10 @@ def hidden_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     hidden: set[str] = set()
     for kind in LAYER_TYPES:
         layers = [node for node in nodes if has_weights(node, kind)]
-        before = _reached(reversed(nodes), {n.input[0] for n in layers}, "output", "input")
-        after = _reached(nodes, {n.output[0] for n in layers}, "input", "output")
-        hidden |= before & (after | {node.name for node in layers})
+        before_a_layer = _ancestors(nodes, {layer.input[0] for layer in layers})
+        after_a_layer = _descendants(nodes, {layer.output[0] for layer in layers})
+        layer_names = {layer.name for layer in layers}
+        hidden |= before_a_layer & (after_a_layer | layer_names)
     return [node for node in nodes if node.name in hidden]
 
 
@@ -92,25 +110,31 @@ def probe(
     """The values of these float tensors, for each feed."""
     if not tensors:
         return
-    probed = onnx.ModelProto()
-    probed.CopyFrom(model)
+    probed = copy_of(model)
     probed.graph.ClearField("output")
     for name in dict.fromkeys(tensors):
-        probed.graph.output.append(
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-        )
+        output = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        probed.graph.output.append(output)
     session = cpu_session(probed.SerializeToString(), usable_cores())
-    del probed
+    del probed  # a copy of all the weights, which this generator would keep alive
     yield from (session.run(tensors, feed) for feed in feeds)
 
 
-def _reached(
-    nodes: Iterable[onnx.NodeProto], tensors: set[str], enter: str, leave: str
-) -> set[str]:
-    """The names of the nodes met in following `tensors` through the graph."""
+def _ancestors(nodes: Sequence[onnx.NodeProto], tensors: set[str]) -> set[str]:
+    """The names of the nodes that these tensors are computed from. `nodes` are in running order."""
+    names = set()
+    for node in reversed(nodes):
+        if tensors.intersection(node.output):
+            names.add(node.name)
+            tensors.update(filter(None, node.input))  # an omitted one has an empty name
+    return names
+
+
+def _descendants(nodes: Sequence[onnx.NodeProto], tensors: set[str]) -> set[str]:
+    """The names of the nodes that depend on these tensors."""
     names = set()
     for node in nodes:
-        if tensors.intersection(getattr(node, enter)):
+        if tensors.intersection(node.input):
             names.add(node.name)
-            tensors.update(filter(None, getattr(node, leave)))
+            tensors.update(filter(None, node.output))
     return names

@@ -20,15 +20,19 @@ def to_half(source: onnx.ModelProto) -> onnx.ModelProto:
     nodes: list[onnx.NodeProto] = []
 
     def half_of(name: str) -> str:
-        if name not in halved and name in constants:
+        """The name of a tensor's float16 copy, which is made the first time."""
+        half = f"{name}/half"
+        if name in halved:
+            return half
+        if name in constants:
             values = numpy_helper.to_array(constants[name])
             if np.abs(values).max(initial=0) > _LARGEST:
                 raise ModelError(f"{name} has values past the range of half precision")
-            graph.initializer.append(numpy_helper.from_array(values.astype("e"), f"{name}/half"))
-        elif name not in halved:
-            nodes.append(helper.make_node("Cast", [name], [f"{name}/half"], to=TensorProto.FLOAT16))
+            graph.initializer.append(numpy_helper.from_array(values.astype(np.float16), half))
+        else:
+            nodes.append(helper.make_node("Cast", [name], [half], to=TensorProto.FLOAT16))
         halved.add(name)
-        return f"{name}/half"
+        return half
 
     for node in graph.node:
         if node.name not in hidden or not floats.intersection(node.output):

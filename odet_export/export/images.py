@@ -1,7 +1,8 @@
 """The windows on which an export is calibrated and checked."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -18,27 +19,43 @@ from odet_edge.scenes import Scene, find_scenes, open_scene
 from odet_edge.scenes.resolution import working_scale
 from odet_edge.spec import ModelSpec
 
-_FREE_WINDOW, _FEWEST_WINDOWS = 512, 8
+_SMALL_WINDOW = 512  # px: small windows show a purely local model more images for the same work
+_FEWEST_WINDOWS = 8  # however large they are, so that no one image sets the ranges
 _COARSE_EVERY = 4  # one scene in this many is seen as the coarse pass sees it
+
+# The built-in image: an object in each cell of a grid, on water or on tarmac.
+_WIDTH = 384
+_HEIGHT = 256
+_SHORE = 256  # the x at which the tarmac starts
+_CELL = 64
+_WATER = (18, 36, 44)
+_TARMAC = (105, 103, 100)
+_HULL = (235, 235, 230)
+_GLASS = (40, 45, 55)
+_BOAT = 0  # the labels
+_CAR = 1
 
 
 def sample_windows(paths: Sequence[StrPath], spec: ModelSpec, count: int) -> list[np.ndarray]:
     """Windows with data, shared out over `paths`: about the area of `count` small ones."""
     rng = np.random.default_rng(0)
-    # Small windows show a purely local model more of the images for the same work.
-    side = _FREE_WINDOW if spec.free_windows and not spec.long_side else spec.window
+    side = _SMALL_WINDOW if spec.free_windows and not spec.long_side else spec.window
     tiling = Tiling(side, 0, spec.free_windows)
-    count = min(count, max(_FEWEST_WINDOWS, count * _FREE_WINDOW**2 // side**2))
+    count_of_same_area = count * _SMALL_WINDOW**2 // side**2
+    count = min(count, max(_FEWEST_WINDOWS, count_of_same_area))
+
     windows: list[np.ndarray] = []
     for path in paths:
-        scenes, wanted = training_scenes(Path(path)), -(-count // len(paths))
-        for turn, index in enumerate(rng.permutation(len(scenes))[:wanted], 1):
+        scenes = training_scenes(Path(path))
+        per_path = ceil(count / len(paths))
+        per_scene = max(1, per_path // len(scenes))
+        for number, index in enumerate(rng.permutation(len(scenes))[:per_path], start=1):
             with open_scene(scenes[index], sensors=spec.gsd_ranges) as native:
                 scale = np.array(working_scale(native, spec, Options()))
-                if spec.coarse_pass and turn % _COARSE_EVERY == 0:
+                if spec.coarse_pass and number % _COARSE_EVERY == 0:
                     scale = scale / spec.coarse_pass.factor
                 with_data = _windows_with_data(native.scaled(*scale), tiling, rng)
-                windows += islice(with_data, max(1, wanted // len(scenes)))
+                windows += islice(with_data, per_scene)
     if not windows:
         raise SceneError(f"the images in {', '.join(map(str, paths))} are all blank")
     return [windows[index] for index in rng.permutation(len(windows))]
@@ -66,24 +83,35 @@ def built_in_image() -> np.ndarray:
 def draw_boats_and_cars() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The built-in image, its objects' boxes, and their labels: 0 for a boat and 1 for a car."""
     rng = np.random.default_rng(0)
-    boxes, labels = [], []
-    image = Image.new("RGB", (384, 256), (18, 36, 44))
+    image = Image.new("RGB", (_WIDTH, _HEIGHT), _WATER)
     draw = ImageDraw.Draw(image)
-    draw.rectangle((256, 0, 384, 256), (105, 103, 100))
-    for x, y in np.mgrid[32:384:64, 32:256:64].reshape(2, -1).T:
-        afloat, angle = x < 256, rng.uniform(0, np.pi)
-        length = rng.uniform(30, 56) if afloat else rng.uniform(22, 34)
-        boxes.append([x, y, length, length / (3.6 if afloat else 2.3), angle])
-        labels.append(0 if afloat else 1)
-        body = box_corners(boxes[-1])
-        if afloat:  # a pointed bow
-            shoulders = 0.7 * body[[1, 2]] + 0.3 * body[[0, 3]]
-            body = np.array([body[0], shoulders[0], body[1:3].mean(axis=0), shoulders[1], body[3]])
-        paint = (235, 235, 230) if afloat else tuple(rng.integers(0, 256, 3).tolist())
-        draw.polygon(body.ravel().tolist(), paint)
-        glass = box_corners([x + 3 * np.cos(angle), y + 3 * np.sin(angle), 4, length / 4, angle])
-        draw.polygon(glass.ravel().tolist(), (40, 45, 55))
+    draw.rectangle((_SHORE, 0, _WIDTH, _HEIGHT), _TARMAC)
+    boxes = []
+    labels = []
+    for x, y in product(range(_CELL // 2, _WIDTH, _CELL), range(_CELL // 2, _HEIGHT, _CELL)):
+        angle = rng.uniform(0, np.pi)
+        if x < _SHORE:
+            length = rng.uniform(30, 56)
+            box = [x, y, length, length / 3.6, angle]
+            draw.polygon(_with_pointed_bow(box_corners(box)).ravel().tolist(), _HULL)
+            labels.append(_BOAT)
+        else:
+            length = rng.uniform(22, 34)
+            box = [x, y, length, length / 2.3, angle]
+            paint = tuple(rng.integers(0, 256, 3).tolist())
+            draw.polygon(box_corners(box).ravel().tolist(), paint)
+            labels.append(_CAR)
+        boxes.append(box)
+        windscreen = [x + 3 * np.cos(angle), y + 3 * np.sin(angle), 4, length / 4, angle]
+        draw.polygon(box_corners(windscreen).ravel().tolist(), _GLASS)
     return np.asarray(image), normalize_le90(np.array(boxes)), np.array(labels)
+
+
+def _with_pointed_bow(corners: np.ndarray) -> np.ndarray:
+    stern = corners[[0, 3]]
+    front = corners[[1, 2]]
+    shoulders = 0.7 * front + 0.3 * stern
+    return np.array([stern[0], shoulders[0], front.mean(axis=0), shoulders[1], stern[1]])
 
 
 def built_in_window() -> np.ndarray:

@@ -12,24 +12,23 @@ from onnxruntime.quantization.calibrate import TensorData, create_calibrator, sa
 
 from odet_edge.inference.model_file import INPUTS
 from odet_export.export.bias_correction import correct_rounding, input_means
-from odet_export.export.equalize import equalized, last_pairs
-from odet_export.export.graph import LAYER_TYPES, hidden_nodes
+from odet_export.export.equalize import equalized, head_conv_pairs
+from odet_export.export.graph import LAYER_TYPES, hidden_nodes, initializers
 from odet_export.export.pixel_input import read_pixels_directly
 from odet_export.export.rounding import input_covariances
 
 _ARITHMETIC = ("Add", "Mul")
-_OPERATORS = (
-    *LAYER_TYPES,
-    *_ARITHMETIC,
-    *("Relu", "Sigmoid", "Concat", "Split", "Slice", "Resize", "MaxPool", "GlobalAveragePool"),
-)
-_MEAN_WINDOWS = 32
+_ACTIVATIONS = ("Relu", "Sigmoid")
+_REARRANGEMENTS = ("Concat", "Split", "Slice", "Resize")
+_POOLS = ("MaxPool", "GlobalAveragePool")
+_OPERATORS = (*LAYER_TYPES, *_ARITHMETIC, *_ACTIVATIONS, *_REARRANGEMENTS, *_POOLS)
+_STATISTICS_WINDOWS = 32  # for means and covariances, which need fewer than extremes do
 _SILU_FLOOR = np.float32(-7)  # below it SiLU is within 0.007 of 0, so steps there are wasted
 
 
 def _feeds(windows: Sequence[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-    no_boxes = np.array(2, np.float32)
-    return (dict(zip(INPUTS, (window[None], no_boxes), strict=True)) for window in windows)
+    threshold = np.array(2, np.float32)  # no score reaches it, so no box is decoded
+    return (dict(zip(INPUTS, (window[None], threshold), strict=True)) for window in windows)
 
 
 class _Windows(CalibrationDataReader):  # type: ignore[misc]
@@ -45,25 +44,30 @@ class Quantizer:
 
     def __init__(self, model: onnx.ModelProto, windows: Sequence[np.ndarray], folder: Path) -> None:
         model = equalized(model, _feeds(windows))
-        self._folder, self._source = folder, folder / "float.onnx"
+        self._folder = folder
+        self._source = folder / "float.onnx"
         onnx.save(model, self._source)
         self._layer_of = _quantizable(model)
         self.layers = list(dict.fromkeys(self._layer_of.values()))
 
         self._graph = model.graph
-        self._means = input_means(model, _feeds(windows[:_MEAN_WINDOWS]))
-        towers = [hidden for hidden, _ in last_pairs(model)]
-        self._covariances = input_covariances(model, towers, _feeds(windows[:_MEAN_WINDOWS]))
+        sample = windows[:_STATISTICS_WINDOWS]
+        self._means = input_means(model, _feeds(sample))
+        towers = [hidden for hidden, _ in head_conv_pairs(model)]
+        self._covariances = input_covariances(model, towers, _feeds(sample))
+        self._calibrate(windows)
 
+    def _calibrate(self, windows: Sequence[np.ndarray]) -> None:
+        """Measure each tensor's range, and save them for `quantize`."""
         extremes = np.zeros_like(windows[0])
         extremes[0, 0] = 255  # dim calibration images must not clip the pixels of bright scenes
-        calibrator = create_calibrator(self._source, _OPERATORS, str(folder / "probed.onnx"))
+        calibrator = create_calibrator(self._source, _OPERATORS, str(self._folder / "probed.onnx"))
         calibrator.collect_data(_Windows([*windows, extremes]))
         ranges = calibrator.compute_data()
-        for name in _silu_inputs(model.graph):
+        for name in _silu_inputs(self._graph):
             low, high = ranges[name].range_value
             ranges[name] = TensorData(lowest=np.maximum(low, _SILU_FLOOR), highest=high.clip(min=0))
-        save_tensors_data(ranges, folder / "ranges.json")
+        save_tensors_data(ranges, self._folder / "ranges.json")
 
     def quantize(self, float_layers: Collection[str] = ()) -> onnx.ModelProto:
         chosen = [node for node, layer in self._layer_of.items() if layer not in float_layers]
@@ -91,30 +95,44 @@ class Quantizer:
 
 def _quantizable(model: onnx.ModelProto) -> dict[str, str]:
     """Each node to quantise, and the convolution or dense layer that it follows and goes with."""
-    constants = {tensor.name for tensor in model.graph.initializer}
-    layer_of: dict[str, str] = {}
-    source_of: dict[str, str] = {}
+    constants = initializers(model.graph)
+    layer_of_node: dict[str, str] = {}
+    layer_of_tensor: dict[str, str] = {}
     for node in hidden_nodes(model):
-        sources = [source_of.get(name) for name in node.input if name and name not in constants]
-        # A normalisation's own gain and offset, and what follows them, need float.
-        follows_layer = all(sources) and not (node.op_type in _ARITHMETIC and len(sources) < 2)
-        layer = node.name if node.op_type in LAYER_TYPES else follows_layer and sources[-1]
-        if layer and node.op_type in _OPERATORS:
-            layer_of[node.name] = layer
-            source_of |= dict.fromkeys(node.output, layer)
-    return layer_of
+        inputs = [name for name in node.input if name and name not in constants]
+        if node.op_type in LAYER_TYPES:
+            layer = node.name
+        elif node.op_type not in _OPERATORS:
+            continue
+        elif node.op_type in _ARITHMETIC and len(inputs) < 2:
+            continue  # a normalisation's own gain and offset need float
+        elif all(name in layer_of_tensor for name in inputs):
+            layer = layer_of_tensor[inputs[-1]]
+        else:
+            continue  # it follows a node that stays in float
+        layer_of_node[node.name] = layer
+        layer_of_tensor |= dict.fromkeys(node.output, layer)
+    return layer_of_node
 
 
 def _silu_inputs(graph: onnx.GraphProto) -> list[str]:
-    gates = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
-    products = (node.input for node in graph.node if node.op_type == "Mul")
-    return [gates[name] for factors in products for name in factors if gates.get(name) in factors]
+    """Each x in `x * sigmoid(x)`, which is how a SiLU is traced."""
+    sigmoids = [node for node in graph.node if node.op_type == "Sigmoid"]
+    sigmoid_inputs = {node.output[0]: node.input[0] for node in sigmoids}
+    inputs = []
+    for node in graph.node:
+        if node.op_type == "Mul":
+            for factor in node.input:
+                if sigmoid_inputs.get(factor) in node.input:
+                    inputs.append(sigmoid_inputs[factor])
+    return inputs
 
 
 @contextmanager
 def _quiet_root_logger() -> Iterator[None]:
     """The quantiser logs advice on the root logger, and would configure it to do so."""
-    root, sink = logging.getLogger(), logging.NullHandler()
+    root = logging.getLogger()
+    sink = logging.NullHandler()
     root.addHandler(sink)
     try:
         yield

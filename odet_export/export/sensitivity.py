@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 # A half must explain this much of its group's harm to be searched alone.
 _CONCENTRATED = 0.5
+# Or else the whole group stays in float, if it is at most this share of the layers.
+_LARGEST_GROUP = 1 / 8
 
 
 def most_harmful(
@@ -15,11 +17,16 @@ def most_harmful(
     it costs a dozen exports and not one for each layer.
     """
     baseline = error_without([])
-    group, harm = list(layers), 0.0
+    group = list(layers)
+    harm = 0.0
     while len(group) > 1:
-        halves = group[: len(group) // 2], group[len(group) // 2 :]
-        half_harm, half = max((baseline - error_without(half), half) for half in halves)
-        if half_harm <= 0 or (half_harm < _CONCENTRATED * harm and 8 * len(group) <= len(layers)):
+        middle = len(group) // 2
+        halves = group[:middle], group[middle:]
+        half_harm, worse_half = max((baseline - error_without(half), half) for half in halves)
+        is_spread_out = half_harm < _CONCENTRATED * harm
+        is_small = len(group) <= _LARGEST_GROUP * len(layers)
+        if half_harm <= 0 or (is_spread_out and is_small):
             break
-        group, harm = half, half_harm
+        group = worse_half
+        harm = half_harm
     return group if harm > 0 else []

@@ -18,6 +18,9 @@ from odet_export.schemas import describe_faults
 Config = dict[str, Any]
 
 _DEFAULT_OVERLAP = 200  # px, as the published models have it
+_DEFAULT_SIDE = 1024  # px, as DOTA is tiled
+_RESIZE_MODES = ("fixed", "crop", "keep_ratio", "pad")
+_PACKAGE_PREFIX = "@odet:"  # starts a path within oriented-det's own files
 
 
 def read_config(path: Path, inheritors: tuple[Path, ...] = ()) -> Config:
@@ -41,6 +44,7 @@ def read_config(path: Path, inheritors: tuple[Path, ...] = ()) -> Config:
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
+    """Sections merge key by key, and one that holds `"_delete_": true` is removed."""
     result = dict(base)
     for key, value in changes.items():
         if not isinstance(value, dict):
@@ -48,13 +52,16 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
         elif value.get("_delete_") is True:
             result.pop(key, None)
         else:
-            result[key] = merged(base[key] if isinstance(base.get(key), dict) else {}, value)
+            inherited = base[key] if isinstance(base.get(key), dict) else {}
+            result[key] = merged(inherited, value)
     return result
 
 
 def class_names(config: Config) -> tuple[str, ...] | None:
-    labels = section(config, "class_map")
-    names = config.get("class_names") or sorted(labels, key=lambda name: str(labels[name]).zfill(9))
+    class_map = section(config, "class_map")
+    # Padded with zeros, labels sort by their value whether they are numbers or text.
+    mapped_names = sorted(class_map, key=lambda name: str(class_map[name]).zfill(9))
+    names = config.get("class_names") or mapped_names
     if not isinstance(names, list):
         raise ModelError("the config's class_names must be a list")
     return tuple(map(str, names)) or None
@@ -76,15 +83,16 @@ def settings(config: Config) -> Settings:
 
 
 def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "") -> ModelSpec:
-    deployed, sizing = _deployed(config), section(config, "preprocessing")
-    mode, size = sizing.get("resize_mode") or "fixed", sizing.get("target_size") or 1024
-    if mode not in ("fixed", "crop", "keep_ratio", "pad"):
+    """Where the config is silent, the values are oriented-det's defaults."""
+    deployed = _deployed(config)
+    preprocessing = section(config, "preprocessing")
+    mode = preprocessing.get("resize_mode") or "fixed"
+    size = preprocessing.get("target_size") or _DEFAULT_SIDE
+    if mode not in _RESIZE_MODES:
         raise ModelError(f"the config has an unknown resize_mode, {mode!r}")
     try:
         side = int(max(size) if isinstance(size, list) else size)
         window = round_up(side)
-        fallback = section(config, "evaluation").get("val_score_threshold", 0.3)
-        floor = deployed.get("inference_pre_nms_score_threshold", 0.05)
         return ModelSpec(
             tuple(classes),
             family(config),
@@ -92,7 +100,7 @@ def spec(config: Config, classes: Sequence[str], origin: str, licence: str = "")
             overlap=window_overlap(window, deployed.get("overlap_pixels")),
             free_windows=mode == "keep_ratio",
             long_side=side if mode in ("keep_ratio", "pad") else None,
-            score_threshold=max(float(deployed.get("score_threshold", fallback) or 0), floor),
+            score_threshold=_score_threshold(config),
             class_thresholds=dict(deployed.get("per_class_score_threshold") or {}),
             nms_iou=deployed.get("final_nms_iou_threshold", 0.5),
             nms_across_classes=bool(deployed.get("nms_class_agnostic")),
@@ -108,10 +116,20 @@ def window_overlap(window: int, stated: int | None = None) -> int:
     return min(stated or _DEFAULT_OVERLAP, window // 4)
 
 
+def _score_threshold(config: Config) -> float:
+    """A box must pass both their final threshold and the one before their NMS."""
+    deployed = _deployed(config)
+    in_validation = section(config, "evaluation").get("val_score_threshold", 0.3)
+    final = deployed.get("score_threshold", in_validation) or 0
+    before_nms = deployed.get("inference_pre_nms_score_threshold", 0.05)
+    return max(float(final), before_nms)
+
+
 def _deployed(config: Config) -> Config:
     """The `model` section under whatever `production` sets."""
     production = section(config, "production")
-    return section(config, "model") | {k: v for k, v in production.items() if v is not None}
+    overrides = {key: value for key, value in production.items() if value is not None}
+    return section(config, "model") | overrides
 
 
 def section(config: Config, name: str) -> Config:
@@ -126,13 +144,15 @@ def _find_base(name: str, child: Path) -> Path:
     package = find_spec("oriented_det")  # finding it does not import it
     installed = Path(package.origin).parent if package and package.origin else child.parent
     name = name.replace("\\", "/")
-    if name.startswith("@odet:"):
-        roots, name = [os.environ.get("ORIENTED_DET_ROOT"), installed.parent, installed], name[6:]
+    if name.startswith(_PACKAGE_PREFIX):
+        name = name.removeprefix(_PACKAGE_PREFIX)
+        roots = [os.environ.get("ORIENTED_DET_ROOT"), installed.parent, installed]
     elif (child.parent / name).is_file():
         return child.parent / name
     else:
         roots = [os.environ.get("ORIENTED_DET_CONFIG_ROOT"), installed / "configs"]
     for root in filter(None, roots):
-        if (path := Path(str(root), name.lstrip("./"))).is_file():
+        path = Path(str(root), name.lstrip("./"))
+        if path.is_file():
             return path
     raise MissingFileError(f"{child} inherits from {name}, which is not there")

@@ -28,24 +28,28 @@ _ALIASES = {
 
 def from_zoo(entry: zoo.Entry, path: Path | None = None) -> Checkpoint:
     path = path or entry.download()
-    origin, terms = f"oriented-det's {entry.slug}, by DL4EO", zoo.TERMS[entry.dataset]
-    return _convert(read_tensors(path), entry.config(), origin, f"Trained on {terms}.")
+    origin = f"oriented-det's {entry.slug}, by DL4EO"
+    licence = f"Trained on {zoo.TERMS[entry.dataset]}."
+    return _convert(read_tensors(path), entry.config(), origin, licence)
 
 
 def from_file(content: Any, path: Path, config_path: Path | None) -> Checkpoint:
     """With no config named, take the one beside the weights or in their run, or the zoo's."""
-    nearby = [
-        path.with_suffix(".json"),
-        *(up / "config.json" for up in path.absolute().parents[:2]),
-    ]
     if config_path is None:
-        if entry := next((e for e in zoo.ZOO.values() if e.file == path.name), None):
-            return from_zoo(entry, path)
-        config_path = next((candidate for candidate in nearby if candidate.is_file()), None)
-        if config_path is None:
-            raise ModelError(f"{path} does not say which model it is for: give --config")
+        for entry in zoo.ZOO.values():
+            if entry.file == path.name:
+                return from_zoo(entry, path)
+        config_path = _config_near(path)
         log.info("using %s", config_path)
     return _convert(content, configs.read_config(config_path), f"oriented-det weights, {path.name}")
+
+
+def _config_near(weights: Path) -> Path:
+    folders = weights.absolute().parents[:2]  # a run may keep its weights in a folder of their own
+    for path in [weights.with_suffix(".json"), *(folder / "config.json" for folder in folders)]:
+        if path.is_file():
+            return path
+    raise ModelError(f"{weights} does not say which model it is for: give --config")
 
 
 def _convert(content: Any, config: Config, origin: str, licence: str = "") -> Checkpoint:
@@ -66,14 +70,15 @@ def _weights(content: Any) -> dict[str, Tensor]:
     if not isinstance(content, Mapping):
         raise ModelError("the checkpoint holds no state dict")
     state = content.get("model_state_dict", content)
-    average = (content.get("ema_state_dict") or {}).get("shadow") or {}
+    ema_state = content.get("ema_state_dict") or {}
+    average = ema_state.get("shadow") or {}
     if average:
         log.info("using the checkpoint's EMA weights")
     weights = {}
     for key, value in [*state.items(), *average.items()]:
         if not isinstance(value, Tensor):
             raise ModelError(f"the checkpoint holds no state dict: {key!r} is not a tensor")
-        name = key.removeprefix("module.")
+        name = key.removeprefix("module.")  # from DistributedDataParallel
         for alias, layer in _ALIASES.items():
             name = name.replace(f"roi_head.{alias}.", f"roi_head.{layer}.")
         weights[name] = value

@@ -20,7 +20,7 @@ from odet_edge.inference.providers import usable_cores
 from odet_edge.inference.sessions import cpu_session
 from odet_edge.spec import LARGEST_WINDOW, ModelSpec
 from odet_export.export.exporter import Source
-from odet_export.export.graph import OPSET, simplify, trace
+from odet_export.export.graph import OPSET, simplify, tensor_producers, trace
 from odet_export.published.config import window_overlap
 
 _SCORE = 0.25  # Ultralytics' default `conf`
@@ -33,7 +33,8 @@ class Prepare(nn.Module):
 
     def __init__(self, channels: int, size: tuple[int, int] | None) -> None:
         super().__init__()
-        self._channels, self._size = channels, size
+        self._channels = channels
+        self._size = size
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = pixels.permute(0, 3, 1, 2).float() / 255
@@ -54,11 +55,8 @@ class Select(nn.Module):
         scores, labels = table[0, 4:-1].max(dim=0)
         kept = (scores >= score_threshold).nonzero()[:, 0]
         rows = table[0][:, kept].T
-        return (
-            normalize_le90(torch.cat([rows[:, :4], rows[:, -1:]], dim=1)),
-            scores[kept],
-            labels[kept],
-        )
+        boxes = normalize_le90(torch.cat([rows[:, :4], rows[:, -1:]], dim=1))
+        return boxes, scores[kept], labels[kept]
 
 
 class _Reference:
@@ -66,14 +64,14 @@ class _Reference:
 
     def __init__(self, network: onnx.ModelProto, prepare: Prepare) -> None:
         self._session = cpu_session(network.SerializeToString(), usable_cores())
-        self._input, self._prepare = network.graph.input[0].name, prepare
+        self._input = network.graph.input[0].name
+        self._prepare = prepare
 
     def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
         images = self._prepare(torch.tensor(pixels[None])).contiguous().numpy()
-        table = torch.from_numpy(self._session.run(None, {self._input: images})[0])
-        return Candidates(
-            *(part.numpy() for part in Select()(table, torch.tensor(score_threshold)))
-        )
+        table = self._session.run(None, {self._input: images})[0]
+        outputs = Select()(torch.from_numpy(table), torch.tensor(score_threshold))
+        return Candidates(*(output.numpy() for output in outputs))
 
 
 def rewrap(path: Path) -> Source:
@@ -85,13 +83,13 @@ def rewrap(path: Path) -> Source:
         kind = f"its task is {metadata['task']!r}" if "task" in metadata else "it names no task"
         raise ModelError(f"{path} is not an Ultralytics YOLO-OBB export: {kind}")
     try:
-        classes = tuple(
-            str(name) for _, name in sorted(ast.literal_eval(metadata["names"]).items())
-        )
+        names_by_label = ast.literal_eval(metadata["names"])
+        classes = tuple(str(name) for _, name in sorted(names_by_label.items()))
         trained_size = ast.literal_eval(metadata["imgsz"])
     except (KeyError, ValueError, SyntaxError, AttributeError):
         raise ModelError(f"{path} does not list its class names and image size") from None
 
+    # An axis that is not fixed has the size 0.
     tensor = model.graph.input[0].type.tensor_type
     batch, channels, height, width = (dimension.dim_value for dimension in tensor.shape.dim)
     is_half = any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer)
@@ -99,7 +97,8 @@ def rewrap(path: Path) -> Source:
         raise ModelError(f"{path} must take one float32 image: export it with batch=1, no half")
     if channels not in (1, 3):
         raise ModelError(f"{path} takes {channels} bands, and only grey and RGB models can be run")
-    prepare = Prepare(channels, (height, width) if height and width else None)
+    fixed_size = (height, width) if height and width else None
+    prepare = Prepare(channels, fixed_size)
     network = _up_to_table(model, path)
     window = min(trained_size)
     spec = ModelSpec(
@@ -128,18 +127,19 @@ def _read(path: Path) -> onnx.ModelProto:
 
 def _up_to_table(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     """Their graph without any built-in NMS or top 300, which would lose objects in a crowd."""
-    gates = {node.output[0] for node in model.graph.node if node.op_type == "Sigmoid"}
-    makers = {name: node for node in model.graph.node for name in node.output}
+    producers = tensor_producers(model.graph)
 
     def holds_scores(name: str) -> bool:
-        maker = makers.get(name)
-        is_concat = maker is not None and maker.op_type == "Concat"
-        return name in gates or (is_concat and any(map(holds_scores, makers[name].input)))
+        node = producers.get(name)
+        if node is None:
+            return False
+        if node.op_type == "Concat":
+            return any(map(holds_scores, node.input))
+        return node.op_type == "Sigmoid"
 
     # Boxes, scores and angles are joined in one Concat, or in two.
-    joins = [
-        n.output[0] for n in model.graph.node if n.op_type == "Concat" and holds_scores(n.output[0])
-    ]
+    concatenated = [node.output[0] for node in model.graph.node if node.op_type == "Concat"]
+    joins = [name for name in concatenated if holds_scores(name)]
     if not joins:
         raise ModelError(f"{path} does not end as an Ultralytics YOLO-OBB export does")
     model.graph.ClearField("output")
@@ -150,23 +150,26 @@ def _up_to_table(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
 
 
 def _join(prepare: Prepare, network: onnx.ModelProto, class_count: int) -> onnx.ModelProto:
-    pixels, table = (
-        torch.zeros((1, 32, 32, 3), dtype=torch.uint8),
-        torch.rand(1, class_count + 5, 9),
-    )
+    """One graph: `prepare`, their `network` and `Select`."""
+    # The examples' sizes do not matter, as those axes stay free.
+    pixels = torch.zeros((1, 32, 32, 3), dtype=torch.uint8)
+    table = torch.rand(1, 4 + class_count + 1, 9)
     head = trace(prepare, {INPUTS[0]: pixels}, ["images"], {"images": {2: "height", 3: "width"}})
     tail_inputs = {"table": table, INPUTS[1]: torch.tensor(0.0)}
     tail = trace(Select(), tail_inputs, OUTPUTS, {"table": {2: "points"}})
+
+    # Graphs merge only if their names differ and their versions agree.
     opset = max(OPSET, *(entry.version for entry in network.opset_import if not entry.domain))
     parts = [
         compose.add_prefix(head, "prepare/", rename_inputs=False),
         compose.add_prefix(network, "network/"),
         compose.add_prefix(tail, "select/", rename_inputs=False, rename_outputs=False),
     ]
-    first, middle, last = parts = [version_converter.convert_version(p, opset) for p in parts]
+    parts = [version_converter.convert_version(part, opset) for part in parts]
     ir_version = max(part.ir_version for part in parts)
     for part in parts:
         part.ir_version = ir_version
+    first, middle, last = parts
     joined = compose.merge_models(first, middle, [("prepare/images", middle.graph.input[0].name)])
     joined = compose.merge_models(joined, last, [(middle.graph.output[0].name, "table")])
     # Merging lists each part's operator set again.

@@ -23,6 +23,7 @@ DOTA_CLASSES = (
 TERMS = {"dota": "DOTA: academic use only", "hrsc2016": "HRSC2016: terms not stated"}
 
 _WITHDRAWN = {"rotated_faster_rcnn_dota_le90_3x_ce": "rotated_faster_rcnn_dota_le90_3x"}
+# The normalisation that most of their models have, in place of ImageNet's.
 _DOTA_COLOURS = {
     "normalize_mean": [0.307941, 0.311986, 0.297761],
     "normalize_std": [0.192315, 0.187769, 0.181551],
@@ -46,19 +47,24 @@ class Entry:
 
     def config(self) -> dict[str, Any]:
         """The part of the published config that bears on inference."""
-        is_dota = self.dataset == "dota"
-        sizing = {"resize_mode": "fixed" if is_dota else "keep_ratio"}
-        colours = {} if self.imagenet_colours else _DOTA_COLOURS
+        if self.dataset == "dota":
+            preprocessing: dict[str, Any] = {"resize_mode": "fixed", "target_size": 1024}
+            proposal_count = 6000
+        else:
+            preprocessing = {"resize_mode": "keep_ratio", "target_size": 800}
+            proposal_count = 2000
+        if not self.imagenet_colours:
+            preprocessing |= _DOTA_COLOURS
         return {
             "model_type": self.family,
             "class_names": self.classes,
             "model": ARCHITECTURES[self.family].default_settings,
-            "preprocessing": {**sizing, **colours, "target_size": 1024 if is_dota else 800},
+            "preprocessing": preprocessing,
             "production": {
                 "score_threshold": self.score_threshold,
                 "final_nms_iou_threshold": 0.1,
-                "rpn_pre_nms_top_n": 6000 if is_dota else 2000,
-                "rpn_post_nms_top_n": 6000 if is_dota else 2000,
+                "rpn_pre_nms_top_n": proposal_count,
+                "rpn_post_nms_top_n": proposal_count,
             },
         }
 
@@ -67,15 +73,15 @@ class Entry:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         cached = try_to_load_from_cache(REPOSITORY, self.file)
-        if isinstance(cached, str) and self._matches(Path(cached)):
-            return Path(cached)
+        is_cached = isinstance(cached, str)
+        if is_cached and self._matches(Path(str(cached))):
+            return Path(str(cached))
         try:
-            path = Path(
-                hf_hub_download(REPOSITORY, self.file, force_download=isinstance(cached, str))
-            )
+            path = Path(hf_hub_download(REPOSITORY, self.file, force_download=is_cached))
         except Exception as error:  # the Hub client's errors, and its HTTP library's
+            cause = one_line(error)[:200]  # the Hub's messages run to pages
             raise MissingFileError(
-                f"cannot download {self.file} from {REPOSITORY}: {one_line(error)[:200]}"
+                f"cannot download {self.file} from {REPOSITORY}: {cause}"
             ) from None
         if not self._matches(path):
             raise ModelError(f"{self.file} does not have its pinned SHA-256, {self.sha256}")

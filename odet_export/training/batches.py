@@ -42,15 +42,17 @@ class Batches(torch.utils.data.Dataset[Batch]):
     def __getitem__(self, step: int) -> Batch:
         sides = self._recipe.crops
         side = sides[step % len(sides)]
+        # Each size of crop gets about the same area, and batch norm at least two images.
         count = max(2, round(self._recipe.batch_size * (sides[0] / side) ** 2))
-        pixels, boxes, labels, unlabelled = zip(*self.samples(count, side, step), strict=True)
-        targets = Targets(
-            torch.from_numpy(np.concatenate(boxes).astype(np.float32)),
-            torch.from_numpy(np.concatenate(labels)),
-            torch.from_numpy(np.repeat(np.arange(count), [len(part) for part in labels])),
-        )
+        crops = self.samples(count, side, step)
+
+        boxes = np.concatenate([crop.boxes for crop in crops]).astype(np.float32)
+        labels = np.concatenate([crop.labels for crop in crops])
+        images = np.repeat(np.arange(count), [len(crop.labels) for crop in crops])
         return Batch(
-            torch.from_numpy(np.stack(pixels)), targets, torch.from_numpy(np.stack(unlabelled))
+            pixels=torch.from_numpy(np.stack([crop.pixels for crop in crops])),
+            targets=Targets(*map(torch.from_numpy, (boxes, labels, images))),
+            unlabelled=torch.from_numpy(np.stack([crop.unlabelled for crop in crops])),
         )
 
     def samples(self, count: int, side: int, step: int = 0) -> list[Crop]:

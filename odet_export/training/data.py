@@ -30,7 +30,9 @@ class Data:
 
     @classmethod
     def read(cls, recipe: Recipe, folder: Path, run_folder: Path) -> Self:
-        names, sources, training = [], [], []
+        names = []
+        sources = []
+        training = []
         validation: dict[str, ValidationSet] = {}
         for source in recipe.datasets:
             root = folder / source.path
@@ -47,7 +49,8 @@ class Data:
 
     def with_hold_out(self, names: Sequence[str], run_folder: Path) -> Self:
         """With a val split, under each of these names, taken out of each training set."""
-        training, validation = [], {}
+        training = []
+        validation = {}
         for name, images, source in zip(names, self.training, self.sources, strict=True):
             train, val, description = hold_out(images, run_folder)
             log.warning("there is no val split for %s: %s", name, description)
@@ -62,8 +65,10 @@ class Data:
 
     def fingerprint(self) -> str:
         """Changes with the training images or their labels, but not with where they are kept."""
-        parts = (sorted(map(_image_fingerprint, images)) for images in self.training)
-        return hashlib.sha256(b"".join(digest for part in parts for digest in part)).hexdigest()
+        digest = hashlib.sha256()
+        for images in self.training:
+            digest.update(b"".join(sorted(map(_image_fingerprint, images))))
+        return digest.hexdigest()
 
 
 def file_fingerprint(path: Path) -> bytes:
@@ -101,18 +106,28 @@ def _warn_of_unused(root: Path, images: Sequence[LabelledImage], renamed: Iterab
 
 
 def _choose_classes(recipe: Recipe, images: Sequence[LabelledImage]) -> tuple[str, ...]:
-    labelled = {name.casefold(): str(name) for image in images for name in image.names}
-    labelled.pop(FALSE_ALARM, None)
-    classes = recipe.classes or tuple(labelled[key] for key in sorted(labelled))
+    # Names are matched without regard to case.
+    spellings = {name.casefold(): str(name) for image in images for name in image.names}
+    spellings.pop(FALSE_ALARM, None)
+    classes = recipe.classes or tuple(spellings[key] for key in sorted(spellings))
     if not classes:
         raise DatasetError("the training images have no labelled objects")
-    if missing := [name for name in classes if labelled.pop(name.casefold(), None) is None]:
+    if missing := [name for name in classes if name.casefold() not in spellings]:
         raise DatasetError(f"no training image has an object of class {', '.join(missing)}")
-    if labelled:
-        log.info("not in the recipe, so background: %s", ", ".join(sorted(labelled.values())))
-    named = {*recipe.class_lengths, *recipe.class_parts}.union(*recipe.class_parts.values())
-    for source in recipe.datasets:
-        named.update(source.focus or (), source.labelled or (), source.labelled_from)
-    if unknown := sorted(named - set(classes)):
+    chosen = {name.casefold() for name in classes}
+    if left_out := sorted(name for key, name in spellings.items() if key not in chosen):
+        log.info("not in the recipe, so background: %s", ", ".join(left_out))
+    if unknown := sorted(_classes_named_in(recipe) - set(classes)):
         raise DatasetError(f"the recipe names {unknown[0]!r}, which is not one of its classes")
     return classes
+
+
+def _classes_named_in(recipe: Recipe) -> set[str]:
+    names = set(recipe.class_lengths)
+    for whole, parts in recipe.class_parts.items():
+        names.update([whole, *parts])
+    for source in recipe.datasets:
+        names.update(source.focus or ())
+        names.update(source.labelled or ())
+        names.update(source.labelled_from)
+    return names

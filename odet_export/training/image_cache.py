@@ -8,6 +8,7 @@ import hashlib
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from odet_edge.files import replacing
 from odet_edge.scenes import SceneInfo, Window, open_scene
 
 _LARGEST_READ_WHOLE = 16 << 20  # pixels; a larger GeoTIFF is quicker to read a crop at a time
-_DECODED_WHOLE = (".png", ".jpg", ".jpeg")
+_DECODED_WHOLE = (".png", ".jpg", ".jpeg")  # any part of these costs as much as all of it
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class StoredPixels:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return -(-self.scene.height // self.reduction), -(-self.scene.width // self.reduction)
+        return ceil(self.scene.height / self.reduction), ceil(self.scene.width / self.reduction)
 
     def __getitem__(self, place: tuple[slice, slice]) -> np.ndarray:
         rows, columns = place
@@ -54,14 +55,15 @@ class ImageCache:
     def __init__(self, folder: Path | None = None, sensors: Iterable[str] = ()) -> None:
         self._sensors = tuple(sensors)
         self._folder = folder
-        self._least_free = _free_bytes(folder) // 2 if folder else 0
+        self._reserved_bytes = _free_bytes(folder) // 2 if folder else 0
         self._stored: dict[Path, SceneInfo] = {}
         self._decoded: dict[tuple[Path, int], _Decoded] = {}
 
     def size(self, path: Path) -> tuple[int, int]:
         """The image's width and height."""
-        known = self._decoded.get((path, 1)) or self.pixels(path)
-        return known.shape[1], known.shape[0]
+        image = self._decoded.get((path, 1)) or self.pixels(path)
+        height, width = image.shape[:2]
+        return width, height
 
     def pixels(self, path: Path, reduction: int = 1) -> Pixels:
         """The image as 8-bit RGB, with each square of `reduction` pixels averaged into one."""
@@ -106,7 +108,7 @@ class ImageCache:
         return self._folder / f"{digest[:24]}-{reduction}.npy"
 
     def _has_room(self, size: int) -> bool:
-        return self._folder is not None and _free_bytes(self._folder) - size > self._least_free
+        return self._folder is not None and _free_bytes(self._folder) - size > self._reserved_bytes
 
 
 class _Decoded(NamedTuple):

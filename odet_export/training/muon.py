@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-_MOMENTUM = 0.95
+_MOMENTUM = 0.95  # the authors' default
 # The authors' Newton-Schulz polynomial, which takes every singular value near 1 in five rounds.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
 _ROUNDS = 5

@@ -6,6 +6,8 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from odet_export.training.muon import Muon
 
+_SGD_MOMENTUM = 0.9  # as the published DOTA schedules have it
+
 
 class Optimizers:
     """One or two optimisers behind one step. Only the hidden layers' weights decay."""
@@ -13,20 +15,29 @@ class Optimizers:
     def __init__(
         self, model: nn.Module, kind: str, weight_decay: float, precision: torch.dtype
     ) -> None:
-        heads = (layer for layer in model.modules() if getattr(layer, "is_output", False))
-        outputs = {weight for layer in heads for weight in layer.parameters()}
-        hidden = [p for p in model.parameters() if p.ndim > 1 and p not in outputs]
-        others = [p for p in model.parameters() if p.ndim <= 1 or p in outputs]
-        # Orthogonalising the region head's dense layers would cost more than the rest of a step.
-        self._kernels = [p for p in hidden if p.ndim == 4 and kind == "muon"]
-        muons = set(self._kernels)
+        output_layers = [layer for layer in model.modules() if getattr(layer, "is_output", False)]
+        output_weights = {weight for layer in output_layers for weight in layer.parameters()}
+        undecayed = []
+        decayed = []
+        self._kernels = []  # Muon's
+        for weight in model.parameters():
+            if weight.ndim <= 1 or weight in output_weights:
+                undecayed.append(weight)
+            # Not the region head's dense layers: they would cost more than the rest of a step.
+            elif kind == "muon" and weight.ndim == 4:
+                self._kernels.append(weight)
+            else:
+                decayed.append(weight)
+
         groups = [
-            {"params": others, "weight_decay": 0},
-            {"params": [p for p in hidden if p not in muons], "weight_decay": weight_decay},
+            {"params": undecayed, "weight_decay": 0},
+            {"params": decayed, "weight_decay": weight_decay},
         ]
-        self.parts: list[Optimizer] = [
-            SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else AdamW(groups, fused=True)
-        ]
+        self.parts: list[Optimizer] = []
+        if kind == "sgd":
+            self.parts.append(SGD(groups, momentum=_SGD_MOMENTUM, fused=True))
+        else:
+            self.parts.append(AdamW(groups, fused=True))
         # Muon takes matrices only, so it steps flat views of the kernels.
         self._matrices = [nn.Parameter(_as_matrix(kernel.detach())) for kernel in self._kernels]
         if self._matrices:

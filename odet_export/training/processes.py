@@ -12,7 +12,7 @@ from torch import distributed
 
 from odet_edge.errors import OptionError
 
-_PATIENCE = timedelta(hours=3)  # the others wait while the first process validates
+_TIMEOUT = timedelta(hours=3)  # the others wait while the main process validates
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,14 @@ class Process:
 
     @property
     def is_main(self) -> bool:
-        """The first process alone validates and writes."""
+        """The main process alone validates and writes."""
         return self.rank == 0
 
     def describe(self) -> str:
         """The device and its threads, and why it is not the GPU if there is one."""
         threads = torch.get_num_threads()
-        text = f"{self.device} with {threads} thread{'s' * (threads != 1)}"
+        noun = "thread" if threads == 1 else "threads"
+        text = f"{self.device} with {threads} {noun}"
         if self.device.type == "cuda":
             text += f" ({torch.cuda.get_device_name(self.device)})"
         if self.count > 1:
@@ -39,7 +40,7 @@ class Process:
         return text
 
     def broadcast(self, value: float) -> float:
-        """The first process's `value`. Every process must ask."""
+        """The main process's `value`. Every process must ask."""
         shared = [value]
         if self.count > 1:
             distributed.broadcast_object_list(shared)
@@ -49,33 +50,41 @@ class Process:
 @contextmanager
 def this_process(kind: str = "auto") -> Iterator[Process]:
     """`kind` is "cuda", "mps", "cpu", or "auto" for the first of those that there is."""
-    is_one_of_many = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available() and not is_one_of_many,
-        "cpu": True,
-    }
-    kind = next(name for name in present if present[name]) if kind == "auto" else kind
-    if not present[kind]:
-        cause = _why_no_gpu()
-        raise OptionError(
-            f"PyTorch finds no {kind} device to train on{f': {cause}' if cause else ''}"
-        )
-    device = torch.device(kind)
-    if kind == "cuda":
-        device = torch.device(kind, int(os.environ.get("LOCAL_RANK", "0")))
-        if device.index >= torch.cuda.device_count():
-            raise OptionError(f"there are more processes than GPUs ({torch.cuda.device_count()})")
+    is_distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
+    device = _choose_device(kind, is_distributed)
+    if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-    if not is_one_of_many:
+    if not is_distributed:
         yield Process(device)
         return
-    distributed.init_process_group("nccl" if kind == "cuda" else "gloo", timeout=_PATIENCE)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=_TIMEOUT)
     try:
         yield Process(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+def _choose_device(kind: str, is_distributed: bool) -> torch.device:
+    is_available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available() and not is_distributed,
+        "cpu": True,
+    }
+    if kind == "auto":
+        kind = next(name for name in is_available if is_available[name])
+    if not is_available[kind]:
+        message = f"PyTorch finds no {kind} device to train on"
+        if cause := _why_no_gpu():
+            message += f": {cause}"
+        raise OptionError(message)
+    if kind != "cuda":
+        return torch.device(kind)
+    index = int(os.environ.get("LOCAL_RANK", "0"))
+    if index >= torch.cuda.device_count():
+        raise OptionError(f"there are more processes than GPUs ({torch.cuda.device_count()})")
+    return torch.device(kind, index)
 
 
 def _why_no_gpu() -> str | None:

@@ -17,13 +17,14 @@ from pydantic import (
 )
 
 from odet_edge.errors import MissingFileError, OptionError
+from odet_edge.spec import WINDOW_MULTIPLE
 from odet_export.models import ARCHITECTURES, Objective, Settings
 from odet_export.published.config import merged
 from odet_export.schemas import describe_faults
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Side = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
+Side = Annotated[int, Field(ge=64, le=4096, multiple_of=WINDOW_MULTIPLE)]
 
 _BUILT_IN = Path(str(files("odet_export") / "recipes"))
 _OPTIMIZER_DEFAULTS = {
@@ -80,8 +81,10 @@ class Source(_Section):
 
     def unlabelled_below(self, name: str) -> float:
         """The length in pixels under which objects of this class may have no label."""
+        if name in self.labelled_from:
+            return self.labelled_from[name]
         is_labelled = self.labelled is None or name in self.labelled
-        return self.labelled_from.get(name, 0 if is_labelled else inf)
+        return 0 if is_labelled else inf
 
 
 class Recipe(_Section):
@@ -141,9 +144,8 @@ class Recipe(_Section):
     def _has_data_and_sound_ranges(self) -> Self:
         if not any(source.weight for source in self.datasets):
             raise ValueError("some dataset needs a weight above 0")
-        if any(
-            low > high for low, high in [*self.gsd_ranges.values(), *self.class_lengths.values()]
-        ):
+        ranges = [*self.gsd_ranges.values(), *self.class_lengths.values()]
+        if any(low > high for low, high in ranges):
             raise ValueError("in gsd_ranges and class_lengths, the lower value comes first")
         return self
 
@@ -187,6 +189,7 @@ def _read_keys(path: Path) -> Any:
         raise OptionError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(keys, dict) or "extends" not in keys:
         return keys
-    if (base := keys.pop("extends")) not in built_in_recipes():
+    base = keys.pop("extends")
+    if base not in built_in_recipes():
         raise OptionError(f"{path} extends {base!r}, which is not a built-in recipe")
     return merged(_read_keys(_BUILT_IN / f"{base}.json"), keys)

@@ -9,7 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import torch
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from odet_edge.errors import OptionError, OutputError
@@ -31,12 +31,13 @@ from odet_export.training.validation import validate
 
 log = logging.getLogger(__name__)
 
-_SAVE_EVERY_SECONDS = 30
+_SAVE_EVERY_SECONDS = 30  # about the most work that a killed run loses
 _SAVES_PER_RUN = 20  # at least, so that a short run can resume too
-_VALIDATIONS = 5
+_VALIDATIONS_PER_RUN = 5  # enough to draw a curve
 _VALIDATION_SHARE = 0.02  # of a time budget: a slower validation is kept for the end
-_MOST_WORKERS = 8
-_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+_VALIDATION_MARGIN = 1.2  # the last validation may take longer than the one before it
+_MOST_LOADER_WORKERS = 8  # each is a process with its own PyTorch
+_BAR_FORMAT = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class Run:
@@ -50,7 +51,8 @@ class Run:
         minutes: float | None,
         process: Process,
     ) -> None:
-        self._schedule = Schedule(recipe.steps, None if minutes is None else 60 * minutes)
+        budget = None if minutes is None else 60 * minutes
+        self._schedule = Schedule(recipe.steps, budget)
         self._process = process
         self._folder = RunFolder(folder)
         if not isinstance(data, Data):
@@ -61,22 +63,23 @@ class Run:
         start = Checkpoint.load(folder) if self._folder.has_run else first_checkpoint(recipe, data)
         self._spec = start.spec
         self._settings = start.settings
-        self._parentage = start.spec.origin
-        self._recipe = recipe = recipe.with_model_defaults(start.spec.architecture)
+        self._parent_origin = start.spec.origin
+        recipe = recipe.with_model_defaults(start.spec.architecture)
+        self._recipe = recipe
 
         self._cache = ImageCache(self._folder.image_cache, start.spec.gsd_ranges)
         corpora = data.corpora(self._cache)
         self._batches = Batches(corpora, recipe, start.spec.coarse_pass, process.rank)
         if recipe.epochs:
-            squares = sum(corpus.occupied_squares(recipe.crops[0]) for corpus in corpora)
-            self._schedule.steps = ceil(
-                recipe.epochs * squares / (recipe.batch_size * process.count)
-            )
-            self._schedule.drops = [epoch / recipe.epochs for epoch in recipe.milestones]
+            # An epoch is as many crops as there would be tiles with objects.
+            tiles = sum(corpus.occupied_squares(recipe.crops[0]) for corpus in corpora)
+            crops_per_step = recipe.batch_size * process.count
+            self._schedule.steps = ceil(recipe.epochs * tiles / crops_per_step)
+            self._schedule.milestones = [epoch / recipe.epochs for epoch in recipe.milestones]
 
         self._trainer = Trainer(start.model(), recipe, process)
         self._history: list[dict[str, Any]] = []
-        self._closing_seconds = 0.0
+        self._validation_seconds = 0.0  # kept back from a time budget, for the last one
         if self._folder.has_run:
             self._resume(start)
 
@@ -94,62 +97,77 @@ class Run:
         return self._checkpoint()
 
     def _take_steps(self) -> None:
-        schedule, trainer, leads = self._schedule, self._trainer, self._process.is_main
+        schedule = self._schedule
         saved_at = monotonic()
-        recent = []
-        hidden = None if leads else True
-        with tqdm(total=1, initial=schedule.progress, bar_format=_BAR, disable=hidden) as bar:
+        losses = []  # of each step since then
+        with self._progress_bar() as bar:
             for batch in self._loader():
-                rate = self._recipe.learning_rate * schedule.rate_factor()
-                recent.append(trainer.step(batch, rate))
+                learning_rate = self._recipe.learning_rate * schedule.rate_factor()
+                losses.append(self._trainer.step(batch, learning_rate))
+
                 before = schedule.progress
-                schedule.tick(trainer.steps, self._closing_seconds)
+                schedule.tick(self._trainer.steps, reserve=self._validation_seconds)
                 schedule.progress = self._process.broadcast(schedule.progress)  # clocks differ
-                bar.set_postfix(step=trainer.steps, loss=sum(recent[-1].values()), refresh=False)
+                loss = sum(losses[-1].values())
+                bar.set_postfix(step=self._trainer.steps, loss=loss, refresh=False)
                 bar.update(schedule.progress - bar.n)
 
-                overdue = monotonic() - saved_at > _SAVE_EVERY_SECONDS
-                if overdue or _passes_mark(before, schedule.progress, _SAVES_PER_RUN):
-                    if leads:
-                        self._record(recent, self._is_time_to_validate(before))
+                is_overdue = monotonic() - saved_at > _SAVE_EVERY_SECONDS
+                if is_overdue or _passes_mark(before, schedule.progress, _SAVES_PER_RUN):
+                    if self._process.is_main:
+                        self._record(losses, self._is_time_to_validate(before))
                     saved_at = monotonic()
-                    recent = []
+                    losses = []
                 if schedule.progress == 1:
                     return
 
+    def _progress_bar(self) -> tqdm:
+        disable = None if self._process.is_main else True  # None shows it only on a terminal
+        progress = self._schedule.progress
+        return tqdm(total=1, initial=progress, bar_format=_BAR_FORMAT, disable=disable)
+
     def _loader(self) -> Iterable[Batch]:
-        # On a CPU, workers would only take cores from the model.
-        is_cpu = self._process.device.type == "cpu"
-        workers = 0 if is_cpu else min(_MOST_WORKERS, usable_cores() // self._process.count)
+        if self._process.device.type == "cpu":
+            workers = 0  # they would only take cores from the model
+        else:
+            workers = min(_MOST_LOADER_WORKERS, usable_cores() // self._process.count)
         steps = count(self._trainer.steps)
-        return torch.utils.data.DataLoader(self._batches, None, sampler=steps, num_workers=workers)
+        return DataLoader(self._batches, batch_size=None, sampler=steps, num_workers=workers)
 
     def _is_time_to_validate(self, before: float) -> bool:
-        progress, budget = self._schedule.progress, self._schedule.budget
-        is_affordable = budget is None or self._closing_seconds < _VALIDATION_SHARE * budget
-        return progress == 1 or (is_affordable and _passes_mark(before, progress, _VALIDATIONS))
+        progress = self._schedule.progress
+        if progress == 1:
+            return True
+        budget = self._schedule.budget
+        is_affordable = budget is None or self._validation_seconds < _VALIDATION_SHARE * budget
+        return is_affordable and _passes_mark(before, progress, _VALIDATIONS_PER_RUN)
 
     def _record(self, losses: list[dict[str, float]], with_validation: bool) -> None:
         """Save a checkpoint and add a line to the log."""
-        started, steps = monotonic(), self._trainer.steps
+        started = monotonic()
         entry: dict[str, Any] = {
-            "step": steps,
+            "step": self._trainer.steps,
             "minutes": round(self._schedule.spent / 60, 2),
-            "loss": {k: round(sum(step[k] for step in losses) / len(losses), 4) for k in losses[0]},
+            "loss": _mean_losses(losses),
         }
         self._history.append(entry)
         if with_validation and self._data.validation:
-            network = TorchNetwork(self._trainer.average)
-            entry["map50"], self._spec = validate(network, self._spec, self._data.validation)
-            scores = [f"{100 * value:.1f} on {name}" for name, value in entry["map50"].items()]
-            if scores:
-                log.info("step %d: mAP50 %s", steps, ", ".join(scores))
-            elif self._schedule.progress == 1:
-                log.warning("val has no objects of the model's classes, so the run has no score")
+            entry["map50"] = self._validate()
         self._folder.save(self._checkpoint(), self._history)
         if with_validation:
             self._folder.plot(self._history)
-            self._closing_seconds = 1.2 * (monotonic() - started)
+            self._validation_seconds = _VALIDATION_MARGIN * (monotonic() - started)
+
+    def _validate(self) -> dict[str, float]:
+        """Each validation set's mAP50. The spec takes the thresholds that suit them best."""
+        network = TorchNetwork(self._trainer.ema_model)
+        map50, self._spec = validate(network, self._spec, self._data.validation)
+        if map50:
+            scores = ", ".join(f"{100 * value:.1f} on {name}" for name, value in map50.items())
+            log.info("step %d: mAP50 %s", self._trainer.steps, scores)
+        elif self._schedule.progress == 1:
+            log.warning("val has no objects of the model's classes, so the run has no score")
+        return map50
 
     def _checkpoint(self) -> Checkpoint:
         state = {
@@ -159,24 +177,24 @@ class Run:
             "progress": self._schedule.progress,
             "spent": self._schedule.spent,
             "history": self._history,
-            "parentage": self._parentage,
+            "parentage": self._parent_origin,
             "trainer": self._trainer.state_dict(),
         }
         origin = f"trained by odet-export for {self._trainer.steps:,} steps"
         if self._data.provenance:
             origin += f" on {self._data.provenance}"
-        spec = replace(
-            self._spec, origin="; before that, ".join(filter(None, [origin, self._parentage]))
-        )
-        return Checkpoint(spec, self._trainer.average.state_dict(), state, self._settings)
+        if self._parent_origin:
+            origin += f"; before that, {self._parent_origin}"
+        spec = replace(self._spec, origin=origin)
+        return Checkpoint(spec, self._trainer.ema_model.state_dict(), state, self._settings)
+
+    def _is_same_recipe(self, saved_json: str) -> bool:
+        return Recipe.model_validate_json(saved_json).model_dump() == self._recipe.model_dump()
 
     def _resume(self, saved: Checkpoint) -> None:
         state = saved.training
-        if (
-            state is None
-            or Recipe.model_validate_json(state["recipe"]).model_dump() != self._recipe.model_dump()
-            or saved.spec.classes != self._data.classes
-        ):
+        has_same_classes = saved.spec.classes == self._data.classes
+        if state is None or not self._is_same_recipe(state["recipe"]) or not has_same_classes:
             raise OutputError(
                 f"{self._folder.path} holds a run of another recipe or other classes: "
                 "choose a new folder, or resume it with its own recipe.json"
@@ -186,10 +204,12 @@ class Run:
                 f"{self._folder.path} holds a run on other images or labels: choose a new folder, "
                 "and give this one as --init to go on from its weights"
             )
-        self._history, self._parentage = state["history"], state["parentage"]
+        self._history = state["history"]
+        self._parent_origin = state["parentage"]
         self._trainer.load_state_dict(state["trainer"])
         schedule = self._schedule
-        schedule.progress, schedule.spent_before = state["progress"], state["spent"]
+        schedule.progress = state["progress"]
+        schedule.spent_before = state["spent"]
         schedule.budget = schedule.budget or state["budget"]
         if schedule.progress < 1:
             if schedule.budget != state["budget"] and schedule.budget < state["spent"]:
@@ -199,5 +219,11 @@ class Run:
             log.info("resuming at step %d", self._trainer.steps)
 
 
+def _mean_losses(steps: list[dict[str, float]]) -> dict[str, float]:
+    totals = {name: sum(losses[name] for losses in steps) for name in steps[0]}
+    return {name: round(total / len(steps), 4) for name, total in totals.items()}
+
+
 def _passes_mark(before: float, after: float, marks: int) -> bool:
+    """Whether the progress has just passed one of this many evenly spaced marks."""
     return int(after * marks) > int(before * marks)

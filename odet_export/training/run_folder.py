@@ -14,7 +14,10 @@ from odet_export.training.recipe import Recipe
 
 History = Sequence[Mapping[str, Any]]
 
-_RECIPE, _LOG, _SAMPLES, _PROGRESS = "recipe.json", "log.jsonl", "samples.png", "progress.png"
+_RECIPE = "recipe.json"
+_LOG = "log.jsonl"
+_SAMPLES = "samples.png"
+_PROGRESS = "progress.png"
 _CACHE = ".decoded"  # hidden, so that no search for images enters it
 
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
-_WARM_UP, _DECAY = 0.02, 0.75  # shares of the run
+# The warm-up, stable, decay schedule, in shares of the run.
+_WARM_UP_SHARE = 0.02
+_DECAY_SHARE = 0.75
+_FIRST_RATE_FACTOR = 0.02  # above 0, so that a run of one step learns too
 
 
 @dataclass
@@ -13,9 +16,9 @@ class Schedule:
 
     steps: int
     budget: float | None
-    drops: Sequence[float] = ()  # the shares of the run at which the rate falls tenfold
-    progress: float = 0.0
-    spent_before: float = 0.0
+    milestones: Sequence[float] = ()  # the shares of the run at which the rate falls tenfold
+    progress: float = 0.0  # from 0 to 1
+    spent_before: float = 0.0  # seconds, before the run was resumed
     started: float = field(default_factory=monotonic)
     _last_tick: float | None = None
 
@@ -26,18 +29,32 @@ class Schedule:
     def tick(self, steps_done: int, reserve: float) -> None:
         """Count a step. `reserve` is the seconds needed after the last one."""
         if self.budget is None:
-            share = 1 / max(self.steps - steps_done + 1, 1)
+            steps_left = max(self.steps - steps_done + 1, 1)  # before this one
+            share = 1 / steps_left
         else:
-            now = self.spent
-            before = now if self._last_tick is None else self._last_tick
-            end = self.budget - reserve
-            share = 1 if now >= end else (now - before) / (end - before)
-            self._last_tick = now
+            share = self._share_of_time_left(end=self.budget - reserve)
         # Advancing by a share of what is left lets a resumed run take a new budget smoothly.
-        self.progress = 1.0 if share == 1 else self.progress + (1 - self.progress) * share
+        if share == 1:
+            self.progress = 1.0  # exactly
+        else:
+            self.progress += (1 - self.progress) * share
 
     def rate_factor(self) -> float:
-        """A short ramp and a plateau, then the `drops`, or else a straight line down to 0."""
-        stepped = 0.1 ** sum(self.progress > drop - 1e-9 for drop in self.drops)
-        decay = stepped if self.drops else min(1, (1 - self.progress) / _DECAY)
-        return min(0.02 + self.progress / _WARM_UP, decay)
+        """A warm-up and a plateau, then steps at the `milestones`, or else a line down to 0."""
+        warm_up = _FIRST_RATE_FACTOR + self.progress / _WARM_UP_SHARE
+        if self.milestones:
+            # The progress is a sum of floats, so it may fall just short of a milestone.
+            passed = sum(self.progress > milestone - 1e-9 for milestone in self.milestones)
+            decay = 0.1**passed
+        else:
+            decay = min(1, (1 - self.progress) / _DECAY_SHARE)
+        return min(warm_up, decay)
+
+    def _share_of_time_left(self, end: float) -> float:
+        """How much of the time that was left until `end` the last step took."""
+        now = self.spent
+        before = now if self._last_tick is None else self._last_tick
+        self._last_tick = now
+        if now >= end:
+            return 1
+        return (now - before) / (end - before)

@@ -1,7 +1,7 @@
 """The model that a run starts from: fresh, on an ImageNet backbone, or trained already."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,7 +44,7 @@ def first_checkpoint(recipe: Recipe, data: Data) -> Checkpoint:
 
     spec = _first_spec(recipe, data, architecture)
     if parent:
-        spec = _with_parentage(spec, parent.spec)
+        spec = _with_parent(spec, parent.spec)
     return Checkpoint(spec, model.state_dict(), settings=settings)
 
 
@@ -85,35 +85,52 @@ def _first_spec(recipe: Recipe, data: Data, architecture: str) -> ModelSpec:
     return spec
 
 
-def _with_parentage(spec: ModelSpec, parent: ModelSpec) -> ModelSpec:
+def _with_parent(spec: ModelSpec, parent: ModelSpec) -> ModelSpec:
     if parent.licence and parent.licence not in spec.licence:
         log.warning("this model inherits the terms of the one it starts from: %s", parent.licence)
-    return replace(spec, origin=parent.origin, licence=joined_terms(spec.licence, parent.licence))
+    licence = _joined_licences(spec.licence, parent.licence)
+    return replace(spec, origin=parent.origin, licence=licence)
 
 
-def joined_terms(ours: str, inherited: str) -> str:
+def _joined_licences(ours: str, inherited: str) -> str:
     if inherited in ours:
         return ours
-    return inherited if ours in inherited else f"{ours} {inherited}"
+    if ours in inherited:
+        return inherited
+    return f"{ours} {inherited}"
 
 
 def inherit(model: DetectorModule, classes: Sequence[str], parent: Checkpoint) -> None:
     """Copy the parent's weights. In the layers that score classes, rows go by class name."""
     trained = parent.model()
-    names = trained.class_rows([name.casefold() for name in parent.spec.classes])
-    old_row = {name: row for row, name in enumerate(names)}
-    rows = list(map(old_row.get, model.class_rows([name.casefold() for name in classes])))
-    scorers = {weight.data_ptr() for layer in model.class_layers() for weight in layer.parameters()}
-    weights, unfit = trained.state_dict(), []
+    parent_weights = trained.state_dict()
+    parent_row_of = {name: row for row, name in enumerate(_row_names(trained, parent.spec.classes))}
+    parent_rows = [parent_row_of.get(name) for name in _row_names(model, classes)]
+    # A state dict holds views of the parameters, so they are known by their addresses.
+    class_weights = {
+        weight.data_ptr() for layer in model.class_layers() for weight in layer.parameters()
+    }
+
+    mismatched = []
     for key, ours in model.state_dict().items():
-        theirs = weights.get(key)
-        if theirs is not None and ours.data_ptr() in scorers and theirs.shape[1:] == ours.shape[1:]:
-            theirs = torch.stack(
-                [ours[i] if old is None else theirs[old] for i, old in enumerate(rows)]
-            )
-        if theirs is not None and theirs.shape == ours.shape:
+        theirs = parent_weights.get(key)
+        if theirs is None:
+            mismatched.append(key)
+        elif ours.data_ptr() in class_weights and theirs.shape[1:] == ours.shape[1:]:
+            for row, parent_row in enumerate(parent_rows):
+                if parent_row is not None:
+                    ours[row] = theirs[parent_row]
+        elif theirs.shape == ours.shape:
             ours.copy_(theirs)
         else:
-            unfit.append(key)
-    if unfit:
-        log.warning("%d tensors differ in shape and start afresh, such as %s", len(unfit), unfit[0])
+            mismatched.append(key)
+    if mismatched:
+        log.warning(
+            "%d tensors differ in shape and start afresh, such as %s",
+            len(mismatched),
+            mismatched[0],
+        )
+
+
+def _row_names(model: DetectorModule, classes: Sequence[str]) -> list[Hashable]:
+    return model.class_rows([name.casefold() for name in classes])

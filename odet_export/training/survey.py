@@ -16,8 +16,9 @@ from odet_export.training.data import Data
 Span = tuple[float, float]
 
 _MOST_IMAGES = 100  # of each dataset, as each has to be opened
-_USUAL = (1, 99)  # percentiles, which leave out slips in labels and headers
+_USUAL_PERCENTILES = (1, 99)  # which leave out slips in labels and headers
 _LENGTH_MARGIN = 2  # objects elsewhere may well be twice or half as long as any in a small dataset
+_COARSE_PASS_MARGIN = 0.7  # a predicted box may be shorter than the shortest label
 
 
 class Survey(NamedTuple):
@@ -40,35 +41,44 @@ def survey(data: Data) -> Survey:
             if label >= 0 and length > 0:
                 lengths[data.classes[label]].append(length * size)
 
-    gsd_ranges = {sensor: _rounded(*np.percentile(v, _USUAL)) for sensor, v in sizes.items()}
+    gsd_ranges = {}
+    for sensor, metres in sizes.items():
+        finest, coarsest = np.percentile(metres, _USUAL_PERCENTILES)
+        gsd_ranges[sensor] = _rounded(finest, coarsest)
+
     # However small its objects are, a class must be searched for in imagery like its own.
-    visible = _LENGTH_MARGIN * FEWEST_PIXELS * max(high for _, high in gsd_ranges.values())
-    class_lengths = {
-        name: _rounded(min(metres) / _LENGTH_MARGIN, max(max(metres) * _LENGTH_MARGIN, visible))
-        for name, metres in lengths.items()
-    }
+    coarsest = max(high for _, high in gsd_ranges.values())
+    visible_length = _LENGTH_MARGIN * FEWEST_PIXELS * coarsest
+    class_lengths = {}
+    for name, metres in lengths.items():
+        shortest = min(metres) / _LENGTH_MARGIN
+        longest = max(max(metres) * _LENGTH_MARGIN, visible_length)
+        class_lengths[name] = _rounded(shortest, longest)
     return Survey(gsd_ranges, class_lengths)
 
 
 def fitted_coarse_pass(data: Data) -> CoarsePass:
     """The usual one, but keeping boxes as small as the data's objects."""
-    lengths = [
-        image.boxes[~image.difficult & (image.labels(data.classes) >= 0), 2] * source.scale
-        for images, source in zip(data.training, data.sources, strict=True)
-        for image in images
-    ]
-    shortest = np.percentile(np.concatenate([*lengths, [np.inf]]), _USUAL[0], method="lower")
-    return CoarsePass(smallest=round(float(min(CoarsePass.smallest, 0.7 * shortest)), 1))
+    lengths = [np.array([np.inf])]  # so that there is a percentile even with no objects
+    for images, source in zip(data.training, data.sources, strict=True):
+        for image in images:
+            is_taught = ~image.difficult & (image.labels(data.classes) >= 0)
+            lengths.append(image.boxes[is_taught, 2] * source.scale)
+    shortest = np.percentile(np.concatenate(lengths), _USUAL_PERCENTILES[0], method="lower")
+    smallest = min(CoarsePass.smallest, _COARSE_PASS_MARGIN * shortest)
+    return CoarsePass(smallest=round(float(smallest), 1))
 
 
 def _measure(data: Data) -> Iterator[tuple[LabelledImage, str, float | None]]:
     """A spread of the images, each with its sensor and its pixel size in metres."""
     for images in data.training:
-        for image in images[:: 1 + len(images) // _MOST_IMAGES]:
+        step = 1 + len(images) // _MOST_IMAGES
+        for image in images[::step]:
             with open_scene(image.path) as scene:
                 sides = scene.pixel_size()
                 size = sqrt(sides[0] * sides[1]) if sides else image.pixel_size
-                yield image, scene.sensor_kind() if size else "", size
+                sensor = scene.sensor_kind() if size else ""
+                yield image, sensor, size
 
 
 def _rounded(low: float, high: float) -> Span:

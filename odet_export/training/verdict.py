@@ -4,7 +4,7 @@ from odet_edge.errors import OdetError
 from odet_export.checkpoint import Checkpoint
 
 _FEWEST_STEPS = 50  # even the easiest fine-tuning has not settled before this
-_LEAST_MAP50 = 0.01
+_LEAST_MAP50 = 0.01  # less is what chance gives
 
 
 class TrainingError(OdetError, RuntimeError):

@@ -20,7 +20,7 @@ from odet_edge.inference.model_file import locate
 from odet_export.export import quantize
 from odet_export.export.equalize import equalized
 from odet_export.export.exporter import export_onnx
-from odet_export.export.rounding import round_together
+from odet_export.export.rounding import gptq_round
 from odet_export.sources import open_source
 from tests.export.conftest import FAMILIES
 
@@ -116,7 +116,7 @@ def test_rounding_together_beats_rounding_each_weight():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 60)) + rng.normal(0, 0.1, (2000, 60))
     kernel = rng.uniform(-64, 64, (8, 60))
-    together = round_together(kernel, np.cov(inputs[:1000].T), limit=64)
+    together = gptq_round(kernel, np.cov(inputs[:1000].T), limit=64)
     assert (together == together.round().clip(-64, 64)).all()
     errors = [(inputs[1000:] @ (kernel - whole).T).std() for whole in (together, kernel.round())]
     assert errors[0] < errors[1] / 2
