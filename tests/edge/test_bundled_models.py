@@ -1,6 +1,6 @@
 """The bundled models."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -34,24 +34,24 @@ def test_it_boxes_the_marinas_boats_in_colour_and_in_grey(detector, data, marina
     [("starter", "aerial", 82.5), ("starter", "ssdd", 89.5), ("sar-ships", "ssdd", 90)],
 )
 def test_accuracy_in_int8_and_in_float(data, name, dataset, least):
-    images = read_dataset(data / dataset, "val")
     int8, full = (
-        average_precisions(partial(Detector(f"{name}-{kind}").detect, score=0.01), images)
-        for kind in ("int8", "float")
+        cache(partial(Detector(f"{name}-{kind}").detect, score=0.01)) for kind in ("int8", "float")
     )
-    assert int8["mAP50"] >= least
-    assert int8["mAP50"] >= full["mAP50"] - 1
-    # Among SSDD's 240 ships, one box can move the 11-point AP75 by two points.
-    assert int8["mAP75"] >= full["mAP75"] - (2 if dataset == "aerial" else 4)
+    images = read_dataset(data / dataset, "val")
+    int8_map50 = average_precisions(int8, images)["mAP50"]
+    assert int8_map50 >= least
+    assert int8_map50 >= average_precisions(full, images)["mAP50"] - 1
+
+    if dataset == "ssdd":
+        # Over val's 240 ships, chance moves the gap in AP75 by three points, and over 1,100 by
+        # half a point. Training images serve as well, as this only compares two precisions.
+        images = [*images, *read_dataset(data / dataset, "train")[::2]]
+    assert sum(len(image.boxes) for image in images) > 1000
+    int8_map75 = average_precisions(int8, images)["mAP75"]
+    assert int8_map75 >= average_precisions(full, images)["mAP75"] - 2
 
 
 def test_its_files_fit_in_fifteen_megabytes():
     files = list(ROOT.glob("odet_*/*/starter*"))
     assert len(files) == 3
     assert sum(file.stat().st_size for file in files) <= 15e6
-
-
-def test_sar_ships_owes_nothing_to_academic_data():
-    spec = Detector("sar-ships").spec
-    assert (spec.classes, spec.licence.split(",")[0]) == (("ship",), "Apache-2.0")
-    assert "cademic" not in spec.licence

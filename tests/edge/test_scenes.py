@@ -23,9 +23,20 @@ from tests.support import HARBOUR, UTM, assert_same, f1, invoke, write_raster
 RGB = ["red", "green", "blue"]
 
 
+@pytest.fixture(
+    scope="module", params=["sample", pytest.param("marina", marks=pytest.mark.datasets)]
+)
+def colour(request, harbour):
+    """8-bit RGB pixels with ships in them: the sample, and a real scene that needs the datasets."""
+    if request.param == "marina":
+        return request.getfixturevalue("marina")
+    # Tinted like water, so that bands in the wrong order give other scores.
+    return (255 - (255 - harbour[..., None]) * [1, 0.95, 0.9]).astype("u1")
+
+
 @pytest.fixture(scope="module")
-def plain(detector, marina):
-    return detector.detect(marina, pixel_size=0.5)  # as `write_raster` has it
+def plain(detector, colour):
+    return detector.detect(colour, pixel_size=0.5)  # as `write_raster` has it
 
 
 def with_band(pixels, band):
@@ -38,20 +49,23 @@ def saved(image, name, **options):
 
 
 def mosaic(pixels):
-    halves = [write_raster(f"{x}.tif", pixels[:, x : x + 513]) for x in (0, 513)]
+    height, width, _ = pixels.shape
+    half = (width + 1) // 2
+    halves = [write_raster(f"{x}.tif", pixels[:, x : x + half]) for x in (0, half)]
+    size = f'xSize="{half}" ySize="{height}"'
     bands = "".join(
         f'<VRTRasterBand dataType="Byte" band="{band}">'
         + "".join(
-            f'<SimpleSource><SourceFilename relativeToVRT="1">{half}</SourceFilename>'
-            f'<SourceBand>{band}</SourceBand><SrcRect xOff="0" yOff="0" xSize="513" ySize="1025"/>'
-            f'<DstRect xOff="{half.stem}" yOff="0" xSize="513" ySize="1025"/></SimpleSource>'
-            for half in halves
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{path}</SourceFilename>'
+            f'<SourceBand>{band}</SourceBand><SrcRect xOff="0" yOff="0" {size}/>'
+            f'<DstRect xOff="{path.stem}" yOff="0" {size}/></SimpleSource>'
+            for path in halves
         )
         + "</VRTRasterBand>"
         for band in (1, 2, 3)
     )
     with open("a.vrt", "w") as file:
-        file.write(f'<VRTDataset rasterXSize="1025" rasterYSize="1025">{bands}</VRTDataset>')
+        file.write(f'<VRTDataset rasterXSize="{width}" rasterYSize="{height}">{bands}</VRTDataset>')
     return "a.vrt"
 
 
@@ -78,12 +92,18 @@ LOSSLESS = {
 
 
 @pytest.mark.parametrize("form", LOSSLESS.values(), ids=LOSSLESS)
-def test_the_same_pixels_give_identical_boxes(detector, marina, plain, form):
-    assert_same(detector.detect(form(marina), pixel_size=0.5), plain)
+def test_the_same_pixels_give_identical_boxes(detector, colour, plain, form):
+    assert_same(detector.detect(form(colour), pixel_size=0.5), plain)
 
 
-def test_a_jpeg_is_the_same_by_path_and_as_an_image(detector, marina):
-    path = saved(Image.fromarray(marina), "a.jpg")
+def test_bands_in_another_order_give_other_scores(detector, colour, plain):
+    """Or the forms above could mix up their bands unnoticed."""
+    swapped = detector.detect(colour[..., ::-1], pixel_size=0.5)
+    assert swapped.scores.tolist() != plain.scores.tolist()
+
+
+def test_a_jpeg_is_the_same_by_path_and_as_an_image(detector, colour):
+    path = saved(Image.fromarray(colour), "a.jpg")
     assert_same(detector.detect(path), detector.detect(Image.open(path)))
 
 
@@ -94,8 +114,8 @@ def test_grey_forms(detector, harbour):
         assert_same(detector.detect(form), grey)
 
 
-def test_palettes_are_looked_up(detector, marina):
-    image = Image.fromarray(marina).quantize()
+def test_palettes_are_looked_up(detector, colour):
+    image = Image.fromarray(colour).quantize()
     expected = detector.detect(image.convert("RGB"), pixel_size=0.5)
     path = write_raster("a.tif", np.asarray(image), photometric="palette")
     with rasterio.open(path, "r+") as file:
@@ -128,15 +148,22 @@ def test_deep_copies_agree_with_the_original(detector, data, deepen, name, mode)
     assert f1(detector.detect(pixels), found) >= 0.88
 
 
-def test_a_stated_range_restores_the_original(detector, marina, plain):
-    deep = marina.astype("u2") * 16
+@pytest.mark.parametrize("deepen", DEEP.values(), ids=DEEP)
+def test_deep_copies_of_the_sample_agree_with_it(detector, harbour, deepen):
+    found = detector.detect(write_raster("a.tif", deepen(harbour)))
+    assert found.scene.stretch.kind == "sar"
+    assert f1(detector.detect(harbour), found) >= 0.88
+
+
+def test_a_stated_range_restores_the_original(detector, colour, plain):
+    deep = colour.astype("u2") * 16
     assert_same(detector.detect(deep, range=(0, 4080), pixel_size=0.5), plain)
     png = write_raster("a.png", deep, driver="PNG", crs=None, transform=None)
     assert_same(detector.detect(png, range="0,4080", pixel_size=0.5), plain)
 
 
-def test_a_few_hot_pixels_and_an_offset_do_not_spoil_the_stretch(detector, marina, plain):
-    deep = marina.astype("u2") * 8 + 5000
+def test_a_few_hot_pixels_and_an_offset_do_not_spoil_the_stretch(detector, colour, plain):
+    deep = colour.astype("u2") * 8 + 5000
     deep[::200, ::200] = 65535
     assert f1(plain, detector.detect(deep)) >= 0.88
 
@@ -199,10 +226,10 @@ def test_exif_orientation_is_the_frame_that_a_viewer_shows(detector, harbour, or
 
 
 @pytest.mark.parametrize("how", ["value", "alpha", "mask", "nan", "masked array"])
-def test_nodata_is_skipped_and_leaves_no_boxes(detector, marina, how):
-    pixels = np.tile(marina.clip(1, 254), (2, 2, 1))
+def test_nodata_is_skipped_and_leaves_no_boxes(detector, colour, how):
+    pixels = np.tile(colour.clip(1, 254), (2, 2, 1))
     y, x = np.indices(pixels.shape[:2])
-    valid = x + y < 920  # a tenth of the scene; under a mask, the rest is still full of boats
+    valid = x + y < 1020  # a corner of the scene; under a mask, the rest still has its boats
     if how == "value":
         scene = write_raster("a.tif", np.where(valid[..., None], pixels, 255), nodata=255)
     elif how == "alpha":
@@ -215,7 +242,7 @@ def test_nodata_is_skipped_and_leaves_no_boxes(detector, marina, how):
         with rasterio.open(scene := write_raster("a.tif", pixels), "r+") as file:
             file.write_mask(valid)
     found = detector.detect(scene, tile=640)
-    assert (found.boxes[:, :2].sum(axis=1) < 925).all()
+    assert (found.boxes[:, :2].sum(axis=1) < 1025).all()
     assert f1(detector.detect(pixels * valid[..., None], tile=640), found) >= 0.9
 
 
@@ -238,20 +265,22 @@ def test_scenes_with_nothing_in_them(detector, pixels):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_a_sparse_giant_is_found_where_it_has_data(detector, marina, plain, dtype):
+def test_a_sparse_giant_is_found_where_it_has_data(detector, colour, plain, dtype):
     size = {"width": 100_000, "height": 100_000, "count": 3, "dtype": dtype, "photometric": "rgb"}
+    height, width, _ = colour.shape
+    window = (64_000, 64_000 + height), (96_000, 96_000 + width)
     with rasterio.open(
         "a.tif", "w", **size, **UTM, tiled=True, sparse_ok=True, bigtiff="yes"
     ) as file:
-        file.write(np.moveaxis(marina, 2, 0), window=((64_000, 65_025), (96_000, 97_025)))
+        file.write(np.moveaxis(colour, 2, 0), window=window)
     found = detector.detect("a.tif")
     found.boxes[:, :2] -= 96_000, 64_000
     assert f1(plain, found) >= 0.88
 
 
 @pytest.mark.parametrize("overviews", [False, True])
-def test_fine_imagery_is_reduced_to_what_the_model_knows(detector, marina, overviews):
-    original = marina[:400, :600]
+def test_fine_imagery_is_reduced_to_what_the_model_knows(detector, colour, overviews):
+    original = colour[:400, :600]
     enlarged = np.asarray(Image.fromarray(original).resize((2400, 1600), Image.Resampling.BICUBIC))
     path = write_raster("a.tif", enlarged, transform=UTM["transform"] @ rasterio.Affine.scale(0.05))
     if overviews:
@@ -280,8 +309,8 @@ def test_imagery_far_coarser_than_a_models_data_gets_a_warning(harbour, caplog):
     assert "much coarser" in caplog.text
 
 
-def test_unmarked_bands_are_named_and_can_be_chosen(detector, marina, plain):
-    stack = np.dstack([marina[..., ::-1], marina[..., :2]])
+def test_unmarked_bands_are_named_and_can_be_chosen(detector, colour, plain):
+    stack = np.dstack([colour[..., ::-1], colour[..., :2]])
     path = write_raster("a.tif", stack, photometric="minisblack")
     assert "using 1,2,3" in invoke("detect", path).stderr
     assert_same(detector.detect(path, bands=[3, 2, 1]), plain)

@@ -1,6 +1,6 @@
 import json
 import shutil
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import cv2
@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.peers import oriented_det as peer
+from odet_edge import Detector
 from odet_edge.geometry import box_corners
 from odet_export import cli
 from odet_export.export.exporter import export_onnx
@@ -31,18 +32,32 @@ PLAIN = {"colour": 0, "grey": 0, "degrade": 0, "blank": 0}
 RECIPE = {"architecture": "edge-n", "crops": [96], "batch_size": 6, "augmentation": PLAIN}
 
 
+# A worker runs a family's tests together, and a ResNet's session is slow to make and large to keep.
+_open_detector = lru_cache(maxsize=1)(Detector)
+
+
 class Published:
     """Generated weights in oriented-det's format, its model of them, and our exports."""
 
     def __init__(self, folder, slug, image, **changes):
-        self.folder, self.path = folder, folder / "weights.pth"
+        self.folder = folder
+        self.path = folder / "weights.pth"
+        self._expected = {}
         self.config = peer.published_config(slug, **changes)
         self.theirs = peer.generate(self.config, self.path, image[:256, :256], firing_share=0.1)
         self.source = open_source(str(self.path))
         Image.fromarray(image[:256, :256]).save(folder / "calibration.png")
 
     def expected(self, pixels, threshold):
-        return peer.before_nms(self.theirs, peer.normalized(pixels, self.config), threshold)
+        """Their candidates. Several tests ask about the same window."""
+        key = pixels.shape, pixels.tobytes(), threshold
+        if key not in self._expected:
+            image = peer.normalized(pixels, self.config)
+            self._expected[key] = peer.before_nms(self.theirs, image, threshold)
+        return self._expected[key]
+
+    def detector(self):
+        return _open_detector(self.exported())
 
     def exported(self, precision="float32"):
         path = self.folder / f"{precision}.onnx"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +27,23 @@ from tests.export.conftest import FAMILIES
 PRECISIONS = ["float32", "float16", "int8"]
 
 
-@pytest.fixture
-def exported(published):
+@pytest.fixture(scope="session")
+def starter():
+    """Traced once for all the tests that export it."""
+    return open_source("starter")
+
+
+@pytest.fixture(scope="session")
+def exported(published, starter, tmp_path_factory):
+    @cache
     def export(family, precision):
         if family != "edge":
             return published(family).exported(precision)
         if precision != "float16":
             return locate("starter-int8" if precision == "int8" else "starter-float", "cpu")
-        export_onnx(open_source("starter"), "edge.onnx", precision=precision)
-        return Path("edge.onnx")
+        path = tmp_path_factory.mktemp("edge") / "float16.onnx"
+        export_onnx(starter, path, precision=precision)
+        return path
 
     return export
 
@@ -78,7 +86,8 @@ def test_the_contract(exported, crowded, family, precision):
 def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     model, pixels = published(family), crowded[:256, :256].copy()
     path = model.exported("int8")
-    full, int8 = (Detector(p).network(pixels, 0) for p in (model.exported(), path))
+    full = model.detector().network(pixels, 0)
+    int8 = Detector(path).network(pixels, 0)
     assert np.abs(best(full, 100).scores - best(int8, 100).scores).mean() < 0.1
 
     def median_iou(boxes):
@@ -100,8 +109,8 @@ def test_int8_is_near_float_and_runs_as_integers(published, crowded, family):
     assert kinds["QGemm"] == (2 if family.endswith("rcnn") else 0)
 
 
-def test_equalising_changes_no_float_result(crowded):
-    graph, pixels = open_source("starter").graph, crowded[None, :128, :128]
+def test_equalising_changes_no_float_result(starter, crowded):
+    graph, pixels = starter.graph, crowded[None, :128, :128]
     feed = {"pixels": pixels, "score_threshold": np.array(0, "f4")}
     changed = equalized(graph, [feed])
     assert changed != graph
@@ -122,11 +131,9 @@ def test_rounding_together_beats_rounding_each_weight():
     assert errors[0] < errors[1] / 2
 
 
-def test_reading_pixels_in_runs_changes_no_result(crowded, monkeypatch):
+def test_reading_pixels_in_runs_changes_no_result(starter, crowded, monkeypatch):
     Image.fromarray(crowded[:256, :256]).save("a.png")
-    export = partial(
-        export_onnx, open_source("starter"), precision="int8", images=["a.png"], force=True
-    )
+    export = partial(export_onnx, starter, precision="int8", images=["a.png"], force=True)
     export("runs.onnx")
     monkeypatch.setattr(quantize, "read_pixels_directly", lambda graph: None)
     export("plain.onnx")

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from benchmarks.peers import oriented_det as peer
-from odet_edge import Detector, rotated_iou
+from odet_edge import rotated_iou
 from odet_edge.inference.network import Candidates
 from odet_export.models import coders, faster_rcnn, fcos, oriented_rcnn, pyramid
 from odet_export.models.backbones import cspnext
@@ -48,7 +48,7 @@ def test_crowded_windows(published, crowded, family, window):
     }[window].copy()
     expected = model.expected(pixels, THRESHOLD)
     assert_parity(expected, model.source.reference(pixels, THRESHOLD))
-    assert_parity(expected, Detector(model.exported()).network(pixels, THRESHOLD))
+    assert_parity(expected, model.detector().network(pixels, THRESHOLD))
 
 
 def tied_classes(model, pixels):
@@ -77,12 +77,12 @@ def test_blank_windows(published, family):
     ties = tied_classes(load_checkpoint(str(model.path)).model(), pixels) if is_retinanet else []
     expected = with_ties_settled(model.expected(pixels, 0.01), ties)
     # Equal pixels give equal proposals, of which any may survive: only their place can differ.
-    for network in (model.source.reference, Detector(model.exported()).network):
+    for network in (model.source.reference, model.detector().network):
         found = with_ties_settled(network(pixels, 0.01), ties)
         assert_parity(expected, found, 0.01, placed=not family.endswith("rcnn"))
 
 
-def detected(model, image, path):
+def detected(model, image):
     """What each package's user gets for a whole image, after NMS."""
     from oriented_det.runtime.inference import run_inference_auto
 
@@ -99,14 +99,14 @@ def detected(model, image, path):
     )
     centres = expected.boxes[:, :2]
     expected = expected.take(((centres >= 0) & (centres <= image.size)).all(axis=1))
-    ours = Detector(path).detect(image, score=0.3)
+    ours = model.detector().detect(image, score=0.3)
     return expected, Candidates(ours.boxes, ours.scores, ours.labels)
 
 
 @pytest.mark.parametrize("family", ["rotated_faster_rcnn", "rotated_rtmdet"])
 def test_final_boxes_of_a_window(published, crowded, family):
     model = published(family)
-    assert_parity(*detected(model, Image.fromarray(crowded[:256, :256]), model.exported()), 0.3)
+    assert_parity(*detected(model, Image.fromarray(crowded[:256, :256])), 0.3)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_the_keep_ratio_rule(tmp_path, crowded, slug):
     model = Published(tmp_path, slug, crowded, **changes)
     for rows, columns in [(300, 480), (200, 125)]:  # one is reduced, and one enlarged
         image = Image.fromarray(crowded[:rows, :columns])
-        assert_parity(*detected(model, image, model.exported()), 0.3)
+        assert_parity(*detected(model, image), 0.3)
 
 
 @pytest.mark.parametrize(
