@@ -20,9 +20,11 @@ from tests.support import invoke
 
 FAMILIES = list(peer.SLUGS)
 _TIMM = {"backbone": "test_resnet", "fpn_channels": 32}
+# The region head costs most, and a 128 px window with four objects needs no 1,000 proposals.
+_TWO_STAGE = _TIMM | {"rpn_post_nms_top_n": 300}
 SMALL_MODELS = {
-    "rotated_faster_rcnn": _TIMM,
-    "oriented_rcnn": _TIMM,
+    "rotated_faster_rcnn": _TWO_STAGE,
+    "oriented_rcnn": _TWO_STAGE,
     "rotated_fcos": _TIMM | {"fcos_stacked_convs": 1, "fpn_channels": 64},
     "rotated_retinanet": _TIMM | {"retinanet_stacked_convs": 1},
     "rotated_rtmdet": {"backbone": "cspnext_tiny"},

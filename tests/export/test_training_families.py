@@ -58,9 +58,9 @@ def test_int8_drops_background_proposals_and_keeps_the_objects(overfitted, one_i
     pixels = np.asarray(Image.open(one_image / "0.png"))
     Image.fromarray(np.tile(pixels, (7, 7, 1))).save("a.png")  # 30 objects for the check
     run = overfitted("oriented_rcnn")
-    export = partial(invoke, "onnx", run, "--int8", "a.png", command=cli.main)
-    assert "proposals are dropped" in export("-o", "lean.onnx").stderr
-    export("-o", "whole.onnx", "--force")
+    export = partial(invoke, "onnx", run, command=cli.main)
+    assert "proposals are dropped" in export("--int8", "a.png", "-o", "lean.onnx").stderr
+    export("-o", "whole.onnx", "--force")  # in float32, which keeps every proposal
     lean, whole = Detector("lean.onnx"), Detector("whole.onnx")
     few, many = (len(detector.network(pixels, 0).scores) for detector in (lean, whole))
     assert few < many / 2
