@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from threading import Lock
 
 import numpy as np
-from PIL import Image
 
 from odet_edge.inference.tiling import Tile, Tiling
 from odet_edge.scenes import Patch, Window
+from odet_edge.scenes.resampling import block_means
 
 
 def reduced_patch(patch: Patch, window: Window, factor: int) -> Patch:
     """The mean of each square of `factor` pixels, on the scene's own grid of them."""
     left = -window.left % factor
     top = -window.top % factor
-    pixels = np.asarray(Image.fromarray(patch.pixels[top:, left:]).reduce(factor))
+    pixels = block_means(patch.pixels[top:, left:], factor)
     valid = None if patch.valid is None else patch.valid[top::factor, left::factor]
     return Patch(pixels, valid)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from odet_edge.geometry import rotated_nms
 from odet_edge.geometry.iou import has_area
+from odet_edge.scenes.rendering import packed
 from odet_edge.spec import ModelSpec
 
 
@@ -38,8 +39,9 @@ class Network(Protocol):
 
 def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """Black at the right and bottom, which is how models are trained to see a scene end."""
+    pixels = packed(pixels)
     if pixels.shape[:2] == (height, width):
-        return np.ascontiguousarray(pixels)
+        return pixels
     padded = np.zeros((height, width, 3), np.uint8)
     padded[: pixels.shape[0], : pixels.shape[1]] = pixels
     return padded

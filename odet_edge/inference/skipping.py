@@ -4,22 +4,24 @@ The network is taught the specks that small objects become at the coarse pass's 
 cannot box them, but over open sea it scores nothing at all, even at a very low threshold.
 """
 
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import shapely
+from numpy.typing import ArrayLike
 
 from odet_edge.geometry import box_envelopes
-from odet_edge.inference.network import Candidates, Network
+from odet_edge.inference.network import Network
 from odet_edge.inference.tiling import round_up
 from odet_edge.scenes import Window
 from odet_edge.spec import WINDOW_MULTIPLE, CoarsePass
 
-_CONTEXT = 128  # px around a sign of an object: with less, the network's scores would change
+_CONTEXT = 96  # px around a sign of an object: with less, the network's scores would change
 _RIM = 32  # px along a region's edge, where the network sees too little to be believed
-_MOST_SHARE = 0.6  # of a window: past this, searching its regions one by one saves nothing
-_MOST_SIGNS = 400  # so many lie all over a window
-_MIDDLE_SIDE = 96  # coarse px: a tenth of a window
+_MOST_SHARE = 0.8  # of a window: past this, searching its regions one by one saves nothing
+_LENGTH_SLACK = 1.25  # a sign's length is only a guess at its object's
+_STRIP_HEIGHT = 32  # coarse px: a tenth of a window
 
 
 class Region(NamedTuple):
@@ -47,51 +49,66 @@ def screen(
     network: Network, coarse: np.ndarray, window: Window, coarse_pass: CoarsePass, threshold: float
 ) -> Screening:
     """What to search in a window, given its pixels at the coarse pass's resolution."""
-    # Busy ground shows in any small part, which spares it the cost of a look at the rest.
-    if min(coarse.shape[:2]) > 2 * _MIDDLE_SIDE:
-        middle = _middle(coarse)
-        density = len(_signs(network, middle, threshold).scores) / middle.size
-        if density * coarse.size > _MOST_SIGNS:
+    factor = coarse_pass.factor
+    # Busy ground shows in one strip across it, which spares it the cost of a look at the rest.
+    if len(coarse) > 4 * _STRIP_HEIGHT:
+        strip = coarse[len(coarse) // 2 :][:_STRIP_HEIGHT]
+        signs = _signs(network, strip, factor, threshold)
+        if _regions_if_few(signs, window.width, factor * _STRIP_HEIGHT) is None:
             return UNSCREENED
-    signs = _signs(network, coarse, threshold)
-    if len(signs.scores) > _MOST_SIGNS:
-        return UNSCREENED
-    boxes = signs.boxes * [*[coarse_pass.factor] * 4, 1]
+    signs = _signs(network, coarse, factor, threshold)
     # Half, as the window may hold only a piece of a large object.
-    may_hold_large = bool((boxes[:, 2] >= coarse_pass.shortest / 2).any())
-    regions = _regions_around(boxes, window.width, window.height)
-    searched = sum(region.area.width * region.area.height for region in regions)
-    is_worthwhile = searched <= _MOST_SHARE * window.width * window.height
-    return Screening(regions if is_worthwhile else None, may_hold_large)
+    may_hold_large = bool((signs[:, 2] >= coarse_pass.shortest / 2).any())
+    signs = signs[signs[:, 2] <= _LENGTH_SLACK * coarse_pass.longest]  # the rest is for that pass
+    return Screening(_regions_if_few(signs, window.width, window.height), may_hold_large)
 
 
-def _signs(network: Network, pixels: np.ndarray, threshold: float) -> Candidates:
-    height, width = pixels.shape[:2]
+def _signs(network: Network, coarse: np.ndarray, factor: int, threshold: float) -> np.ndarray:
+    """Boxes at the full resolution, around whatever might be an object."""
+    height, width = coarse.shape[:2]
     # Mirrored, as the edge of a black border would be a sign itself.
     padding = [(0, round_up(height) - height), (0, round_up(width) - width), (0, 0)]
-    return network(np.pad(pixels, padding, "symmetric"), threshold)
+    boxes = network(np.pad(coarse, padding, "symmetric"), threshold).boxes
+    return boxes[np.isfinite(boxes).all(axis=1)] * [factor, factor, factor, factor, 1]
 
 
-def _middle(pixels: np.ndarray) -> np.ndarray:
-    top = (pixels.shape[0] - _MIDDLE_SIDE) // 2
-    left = (pixels.shape[1] - _MIDDLE_SIDE) // 2
-    return pixels[top : top + _MIDDLE_SIDE, left : left + _MIDDLE_SIDE]
+def _regions_if_few(signs: np.ndarray, width: int, height: int) -> list[Region] | None:
+    if not len(signs):
+        return []
+    regions = _regions_around(signs, width, height)
+    searched = sum(region.area.width * region.area.height for region in regions)
+    return regions if searched <= _MOST_SHARE * width * height else None
 
 
 def _regions_around(boxes: np.ndarray, width: int, height: int) -> list[Region]:
     """Rectangles that do not meet, on the network's grid so that it sees them as in the window."""
-    bounds = box_envelopes(boxes).clip(0, [width, height, width, height]).astype(int)
-    areas = {
-        Window(*row).grown(_CONTEXT, WINDOW_MULTIPLE).within(width, height)
-        for row in bounds.tolist()
-    }
-    while areas:
-        union = shapely.union_all(shapely.box(*np.transpose(list(areas))))
-        joined = shapely.bounds(shapely.get_parts(union)).astype(int).tolist()
-        if len(joined) == len(areas):
-            break
-        areas = {Window(*row) for row in joined}
-    return [Region(area, _without_rim(area, width, height)) for area in sorted(areas)]
+    cell = WINDOW_MULTIPLE
+    reach = box_envelopes(boxes) + [-_CONTEXT, -_CONTEXT, _CONTEXT + cell, _CONTEXT + cell]
+    is_wanted = np.zeros((round_up(height) // cell, round_up(width) // cell), bool)
+    for left, top, right, bottom in (reach // cell).clip(0, 1e6).astype(int).tolist():
+        is_wanted[top:bottom, left:right] = True
+    whole = Window(0, 0, is_wanted.shape[1], is_wanted.shape[0])
+    areas = (
+        Window(*(cell * bound for bound in cells)).within(width, height)
+        for cells in _cut_apart(is_wanted, whole)
+    )
+    return [Region(area, _without_rim(area, width, height)) for area in areas]
+
+
+def _cut_apart(is_wanted: np.ndarray, within: Window) -> Iterator[Window]:
+    """Rectangles around the wanted cells, by cutting along empty rows and columns (an XY cut)."""
+    cells = is_wanted[within.slices]
+    rows = _runs(cells.any(axis=1), within.top)
+    columns = _runs(cells.any(axis=0), within.left)
+    for (top, bottom), (left, right) in product(rows, columns):
+        part = Window(left, top, right, bottom)
+        yield from [part] if part == within else _cut_apart(is_wanted, part)
+
+
+def _runs(flags: ArrayLike, offset: int) -> list[list[int]]:
+    """The start and the end of each run of true values."""
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return (offset + changes).reshape(-1, 2).tolist()
 
 
 def _without_rim(area: Window, width: int, height: int) -> Window:

@@ -14,6 +14,7 @@ ISLAND_SIDE = 48
 CUSTOMARY_FILL = (0, -99, -999, -9999, -99999, 9999, 32767, -32767, -32768, 65535)
 _SHORTEST_RUN = 16  # px: a shorter line of one value may be chance
 _MOST_CANDIDATES = 4
+_SAMPLES_PER_LINE = 4
 
 
 def find_fill(patches: Sequence[Masked]) -> tuple[float, ...]:
@@ -42,6 +43,24 @@ def find_fill(patches: Sequence[Masked]) -> tuple[float, ...]:
 def is_fill(values: np.ndarray, fill: Sequence[float]) -> np.ndarray:
     """Which pixels have a fill value in every band: a dark pixel can touch it in one."""
     return np.logical_or.reduce([~in_any_band(values != value) for value in fill])
+
+
+def has_only_islands(values: np.ndarray, fill: float) -> bool:
+    """A quick proof, from a few rows and columns, that `without_islands` would leave nothing.
+
+    What it leaves holds a corner, or else a line of `ISLAND_SIDE` pixels across or down.
+    """
+    if is_fill(values[[0, 0, -1, -1], [0, -1, 0, -1]], [fill]).any():
+        return False
+    step = ISLAND_SIDE // _SAMPLES_PER_LINE
+    # A line down is found in every `step`th row. One across is a border, in the first or last row.
+    lines = values[::step], values[[0, -1], ::step].swapaxes(0, 1)
+    for samples in (is_fill(line, [fill]) for line in lines):
+        count = max(len(samples) - _SAMPLES_PER_LINE + 1, 0)
+        runs = [samples[start : start + count] for start in range(_SAMPLES_PER_LINE)]
+        if np.logical_and.reduce(runs).any():
+            return False
+    return True
 
 
 def without_islands(mask: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ _TALL_BLOCK = 512  # px: rows of windows share so much of a taller one that it i
 _MOST_TALL_BLOCK_BYTES = 192 << 20  # two rows of the blocks of a Sentinel-2 tile, and some spare
 _CHUNK_WIDTH = 1024  # px: with the area, enough that Python's cost for each read hardly counts
 _CHUNK_AREA = 1024 * 256
+_FEWEST_CHUNK_ROWS = 128  # of strips: a window is put together from a slice of each chunk
 _LARGEST_CHUNK_AREA = 4096 * 4096  # a larger one is not worth holding twice, here and in GDAL
 _LARGEST_BLOCK_BYTES = 2 << 30
 _RANDOM_ACCESS_DRIVERS = ("JP2OpenJPEG", "JP2KAK", "HFA", "ENVI", "EHdr", "GPKG", "MBTiles")
@@ -190,7 +191,8 @@ class GdalRaster(FileRaster):
     def _whole_blocks(self) -> tuple[int, int] | None:
         block_height, block_width = self._dataset.block_shapes[0]
         width = min(block_width * max(1, _CHUNK_WIDTH // block_width), self.width)
-        height = block_height * max(1, _CHUNK_AREA // (width * block_height))
+        rows = max(_CHUNK_AREA // width, min(_FEWEST_CHUNK_ROWS, _LARGEST_CHUNK_AREA // width))
+        height = block_height * max(1, rows // block_height)
         return (width, height) if width * height <= _LARGEST_CHUNK_AREA else None
 
     @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 
 from odet_edge.scenes import local_level
 from odet_edge.scenes.bands import Bands
-from odet_edge.scenes.fill import ISLAND_SIDE, is_fill, without_islands
+from odet_edge.scenes.fill import ISLAND_SIDE, has_only_islands, is_fill, without_islands
 from odet_edge.scenes.interpretation import Interpretation
 from odet_edge.scenes.raster import Masked, Raster
 from odet_edge.scenes.stretch import Stretch
@@ -17,6 +17,24 @@ from odet_edge.scenes.window import Window
 class Patch(NamedTuple):
     pixels: np.ndarray  # [H, W, 3] uint8, black where there is no data
     valid: np.ndarray | None  # None if every pixel is
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    """One band or three as RGB. One is not copied, as most of a radar scene is never searched."""
+    return pixels if pixels.shape[2] == 3 else np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+
+
+def distinct_bands(pixels: np.ndarray) -> np.ndarray:
+    """The inverse of `as_rgb`."""
+    return pixels[..., :1] if pixels.strides[2] == 0 else pixels
+
+
+def packed(pixels: np.ndarray) -> np.ndarray:
+    """RGB pixels in one piece of memory."""
+    bands = distinct_bands(pixels)
+    if bands.shape[2] == 1:
+        return np.concatenate([bands] * 3, axis=2)  # many times faster than copying the view
+    return np.ascontiguousarray(pixels)
 
 
 @dataclass(frozen=True)
@@ -40,16 +58,18 @@ class Rendering:
         pixels = pixels[place]
         if valid is not None:
             valid = valid[place]
-            pixels = pixels * valid[..., None]
-        if pixels.shape[2] == 1:
-            pixels = np.concatenate([pixels] * 3, axis=2)
-        return Patch(pixels, valid)
+            # A copy of the mask for each band is several times faster than broadcasting it.
+            pixels = pixels * np.concatenate([valid[..., None]] * pixels.shape[2], axis=2)
+        return Patch(as_rgb(pixels), valid)
 
     def _read_values(self, raster: Raster, window: Window) -> Masked:
         values, valid = self.bands.read(raster, window)
         for fill in self.interpretation.fill:
+            could_be_data = self._could_be_data(fill, values.dtype)
+            if could_be_data and has_only_islands(values, fill):
+                continue
             holes = is_fill(values, [fill])
-            if holes.any() and self._could_be_data(fill, values.dtype):
+            if could_be_data and holes.any():
                 holes = self._without_islands(raster, window, fill, holes)
             if holes.any():
                 valid = ~holes if valid is None else valid & ~holes
@@ -72,10 +92,9 @@ class Rendering:
     ) -> np.ndarray:
         if min(window.width, window.height) >= ISLAND_SIDE and holes.all():
             return holes
-        holes = without_islands(holes)
-        area = window.grown(ISLAND_SIDE).within(raster.width, raster.height)
-        if area == window or not holes.any():
-            return holes
         # What touches the window's edge may be an island or not: only the pixels beyond it tell.
-        values, _ = self.bands.read(raster, area)
-        return without_islands(is_fill(values, [fill]))[window.relative_to(area).slices]
+        area = window.grown(ISLAND_SIDE).within(raster.width, raster.height)
+        if area != window:
+            values, _ = self.bands.read(raster, area)
+            holes = is_fill(values, [fill])
+        return without_islands(holes)[window.relative_to(area).slices]

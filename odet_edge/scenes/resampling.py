@@ -6,10 +6,31 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from odet_edge.scenes.rendering import Patch
+from odet_edge.scenes.rendering import Patch, as_rgb, distinct_bands
 from odet_edge.scenes.window import Window
 
 _SOURCE_PIXELS_PER_PART = 4 << 20  # so that a strong reduction never holds all the source pixels
+
+
+def block_means(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Each square of `side` RGB pixels as one: several times as fast as a round trip to Pillow."""
+    pixels = distinct_bands(pixels)
+    height, width, bands = pixels.shape
+    if height % side or width % side:
+        pixels = np.pad(pixels, [(0, -height % side), (0, -width % side), (0, 0)], "edge")
+        height, width, _ = pixels.shape
+    wide_enough = np.min_scalar_type(256 * side * side)
+    rows = pixels.reshape(height // side, side, width * bands).sum(axis=1, dtype=wide_enough)
+    # Sums at every column, though few are needed: NumPy is quick only along unbroken rows.
+    length = (width - side + 1) * bands
+    sums = rows[:, :length] + side * side // 2
+    for column in range(1, side):
+        sums += rows[:, column * bands : column * bands + length]
+    sums //= side * side
+    means = np.empty((height // side, width // side, 3), np.uint8)
+    for band in range(3):
+        means[..., band] = sums[:, band % bands :: side * bands]
+    return means
 
 
 class Resampling(NamedTuple):
@@ -47,12 +68,14 @@ class Resampling(NamedTuple):
         size = window.width, window.height
 
         # Averaging whole blocks first is several times cheaper than filtering every pixel.
-        image = Image.fromarray(source.pixels)
+        bands = distinct_bands(source.pixels)
+        image = Image.fromarray(bands[..., 0] if bands.shape[2] == 1 else bands)
         if self._block != (1, 1):
             image = image.reduce(self._block)
         block_width, block_height = self._block
         box = left / block_width, top / block_height, right / block_width, bottom / block_height
         pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box))
+        pixels = as_rgb(np.atleast_3d(pixels))
         if source.valid is None:
             return Patch(pixels, None)
         mask = Image.fromarray(source.valid)

@@ -19,7 +19,7 @@ from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.info import SceneInfo
 from odet_edge.scenes.mosaic import mosaic_parts
 from odet_edge.scenes.raster import FileRaster, Raster
-from odet_edge.scenes.rendering import Patch, Rendering
+from odet_edge.scenes.rendering import Patch, Rendering, packed
 from odet_edge.scenes.resampling import Resampling
 from odet_edge.scenes.sources import SceneSource, open_raster
 from odet_edge.scenes.survey import Survey
@@ -133,7 +133,7 @@ class Scene:
         return self.scaled(scale, scale)
 
     def read_all(self) -> np.ndarray:
-        return self.read(Window(0, 0, self.width, self.height)).pixels
+        return packed(self.read(Window(0, 0, self.width, self.height)).pixels)
 
     def is_unwritten(self, window: Window) -> bool:
         """Whether the window is known, with no reading, to be a hole in a sparse file."""
@@ -160,7 +160,7 @@ class Scene:
                 stored = self._read_stored(resampling.source_area(part))
                 patch = resampling.apply(stored, part)
                 place = part.relative_to(window).slices
-                pixels[place] = patch.pixels
+                pixels[place] = packed(patch.pixels)
                 valid[place] = True if patch.valid is None else patch.valid
         return Patch(pixels, None if valid.all() else valid)
 

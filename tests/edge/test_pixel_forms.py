@@ -10,6 +10,7 @@ from PIL import Image
 from odet_edge import Detector
 from odet_edge.options import Options
 from odet_edge.scenes import Window, open_scene
+from odet_edge.scenes.fill import has_only_islands, without_islands
 from tests.support import assert_same, f1, invoke, write_raster
 
 BOTH_SENSORS = ("optical", "sar")
@@ -272,3 +273,16 @@ def test_a_generator_may_reuse_its_path_or_its_buffer(detector, harbour):
             assert_same(found, alone)
     with results[0].scene.reopen() as scene:
         np.testing.assert_array_equal(scene.read_all()[..., 0], frames[0])
+
+
+def test_the_quick_test_for_islands_never_passes_real_fill():
+    rng = np.random.default_rng(0)
+    verdicts = set()
+    for _ in range(500):
+        values = np.ones((*rng.integers(1, 200, 2), 1), "u1")
+        top, left = rng.integers(-50, 200, 2)
+        height, width = rng.integers(30, 70, 2)
+        values[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)] = 0
+        is_fill_left = without_islands(values[..., 0] == 0).any()
+        verdicts.add((has_only_islands(values, 0), bool(is_fill_left)))
+    assert verdicts == {(True, False), (False, False), (False, True)}

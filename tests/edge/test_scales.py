@@ -117,7 +117,8 @@ def test_coarse_windows_are_those_of_the_reduced_scene(free):
     for _ in range(20):
         width, height = rng.integers(1, 900, 2).tolist()
         pixels = rng.integers(0, 256, (height, width, 3), "u1")
-        reduced = np.asarray(Image.fromarray(pixels).reduce(4))
+        whole_blocks = np.pad(pixels, [(0, -height % 4), (0, -width % 4), (0, 0)], "edge")
+        reduced = np.asarray(Image.fromarray(whole_blocks).reduce(4))
         tiling = Tiling(96, 32, free)
         parts = tiling.tiles(width, height)
         windows = CoarseWindows(tiling, Window(0, 0, width, height), 4, parts)
