@@ -13,7 +13,8 @@ from odet_edge.spec import LARGEST_WINDOW
 STRETCHES = ("auto", "optical", "sar")
 UNITS = ("amplitude", "power", "db")
 SMALLEST_WINDOW = 64
-SMALLEST_SCALE, LARGEST_SCALE = 1 / 1024, 16
+SMALLEST_SCALE = 1 / 1024
+LARGEST_SCALE = 16
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,10 @@ class ModelSpec:
 
     def thresholds(self) -> np.ndarray:
         """Each class's default threshold, by label."""
-        values = [self.class_thresholds.get(name, self.score_threshold) for name in self.classes]
-        return np.array(values, np.float32)
+        return np.array([self.threshold_of(name) for name in self.classes], np.float32)
+
+    def threshold_of(self, name: str) -> float:
+        return self.class_thresholds.get(name, self.score_threshold)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})

@@ -188,7 +188,8 @@ class _GeoJsonLayer(Layer):
             starts_before = (self._extents[:, :2] <= box[2:]).all(axis=1)
             ends_after = (self._extents[:, 2:] >= box[:2]).all(axis=1)
             is_wanted |= starts_before & ends_after
-        geometries, properties = [], []
+        geometries = []
+        properties = []
         for span, wanted in zip(
             self._spans, np.split(is_wanted, self._first_rows)[1:], strict=True
         ):

@@ -24,10 +24,6 @@ def lint_imports(folder):
 def sort_modules(graph):
     """The contracts compare siblings, so they miss a module that imports its own package."""
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    (cycles,) = (rule for rule in RULES["contracts"] if rule["type"] == "acyclic_siblings")
-    for exception in cycles.get("ignore_imports", []):
-        importer, imported = exception.split(" -> ")
-        imports[importer].remove(imported)
     return list(TopologicalSorter(imports).static_order())
 
 

@@ -39,7 +39,8 @@ class Commands(click.Group):
         handler = _Handler()
         for package in ("odet_edge", "odet_export"):
             logger = logging.getLogger(package)
-            logger.handlers, logger.propagate = [handler], False
+            logger.handlers = [handler]
+            logger.propagate = False
             logger.setLevel(logging.INFO)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
         try:

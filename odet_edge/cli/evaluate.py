@@ -136,8 +136,7 @@ def evaluate(
         spec = detector.spec
         source = detector.network.model.path.name
         class_names = list(spec.classes)
-        defaults = [spec.class_thresholds.get(name, spec.score_threshold) for name in class_names]
-        thresholds = [max(threshold, lowest_score) for threshold in defaults]
+        thresholds = [max(spec.threshold_of(name), lowest_score) for name in class_names]
     if chosen.labelled:
         _require_shared_class(class_names, chosen.labelled)
     task1_paths = task1_files(task1, class_names, chosen.paths) if task1 else []

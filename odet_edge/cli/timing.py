@@ -12,7 +12,9 @@ from odet_edge.errors import ProviderError
 from odet_edge.inference.model_file import ModelFile, locate
 from odet_edge.inference.providers import PROVIDERS, providers_to_try
 
-_SIDE, _SECONDS, _FEWEST_RUNS = 1024, 2, 3
+_SIDE = 1024  # px: the size that other detectors quote
+_SECONDS = 2  # for each provider
+_FEWEST_RUNS = 3  # for a median, however slow the model
 
 
 @click.command()
@@ -37,13 +39,15 @@ def bench(model: str | None, threads: int | None) -> None:
         try:
             outcome = _measure(Detector(model, provider, threads))
         except ProviderError as error:
-            outcome, failed = f"FAILED: {error}", True
+            outcome = f"FAILED: {error}"
+            failed = True
         click.echo(f"{provider:<7} {outcome}")
     raise SystemExit(int(failed))
 
 
 def _measure(detector: Detector) -> str:
-    model, network = detector.network.model, detector.network
+    model = detector.network.model
+    network = detector.network
     answer = model.known_answer()
     if failure := answer.failure(network, model.spec):
         raise ProviderError(f"{model.path.name} fails its known-answer test: {failure}")

@@ -27,7 +27,8 @@ def cut_in_two(
 
     Other images of that ground, such as other dates, are cut to what lies outside that end.
     """
-    image, extent = images[index], ground.extents[index]
+    image = images[index]
+    extent = ground.extents[index]
     overlapping = ground.overlapping([index])
     apart = [other for i, other in enumerate(images) if i != index and i not in overlapping]
     window = _choose_end(image, extent, share, _classes(apart))
@@ -54,7 +55,8 @@ def _choose_end(
         rest = _rest(extent, end)
         if min(end.width, end.height, rest.width, rest.height) < _SHORTEST_SIDE:
             continue
-        in_end, in_rest = _is_within(image, end, extent), _is_within(image, rest, extent)
+        in_end = _is_within(image, end, extent)
+        in_rest = _is_within(image, rest, extent)
         count = np.count_nonzero(in_end & ~image.difficult)
         if count and in_rest.any() and needed <= _classes([image.take(in_rest)]):
             cut_count = np.count_nonzero(~in_end & ~in_rest)
@@ -65,7 +67,8 @@ def _choose_end(
 
 def _ends(extent: Extent) -> Iterator[Window]:
     for fraction in np.arange(2, 20) / 40:  # from a twentieth of the scene to under a half
-        across, down = round(extent.width * fraction), round(extent.height * fraction)
+        across = round(extent.width * fraction)
+        down = round(extent.height * fraction)
         yield Window(0, 0, across, extent.height)
         yield Window(extent.width - across, 0, extent.width, extent.height)
         yield Window(0, 0, extent.width, down)
@@ -91,7 +94,8 @@ def _seen_from(extent: Extent, window: Window, owner: Extent) -> Window:
     assert owner.georeference is not None
     border = shapely.segmentize(shapely.box(*window), max(window.width, window.height) / 8)
     points = extent.to_pixels(owner.georeference.to_lonlat(shapely.get_coordinates(border)))
-    low, high = np.floor(points.min(axis=0)), np.ceil(points.max(axis=0))
+    low = np.floor(points.min(axis=0))
+    high = np.ceil(points.max(axis=0))
     return Window(*map(int, low), *map(int, high))
 
 

@@ -116,7 +116,8 @@ def _tiles_by_scene(paths: Sequence[Path]) -> dict[str, dict[int, tuple[int, int
 
 def _copies(paths: Sequence[Path]) -> list[list[int]]:
     """Groups of files with the same bytes, and of Roboflow's copies of one image."""
-    by_size, groups = defaultdict(list), defaultdict(list)
+    by_size = defaultdict(list)
+    groups = defaultdict(list)
     for index, path in enumerate(paths):
         by_size[path.stat().st_size].append(index)
         if (original := _ROBOFLOW_ENDING.sub("", path.stem)) != path.stem:

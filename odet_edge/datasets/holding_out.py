@@ -53,7 +53,8 @@ def hold_out(images: Sequence[LabelledImage], folder: StrPath) -> HoldOut:
         train, piece = cut
         kept = sum(np.count_nonzero(~image.difficult) for image in train)
         if kept >= (1 - _MOST_LOST) * weights.sum():
-            name, count = images[richest].path.name, len(piece.boxes)
+            name = images[richest].path.name
+            count = len(piece.boxes)
             description = f"held out one end of {name} for val, with {count:,} objects"
             return HoldOut(train, [piece], description)
     return HoldOut(images, [], "nothing is held out, as the objects are too few or too close")
@@ -61,7 +62,9 @@ def hold_out(images: Sequence[LabelledImage], folder: StrPath) -> HoldOut:
 
 class _Division:
     def __init__(self, images: list[LabelledImage], weights: np.ndarray, ground: Ground) -> None:
-        self._images, self._weights, self._ground = images, weights, ground
+        self._images = images
+        self._weights = weights
+        self._ground = ground
         classes = sorted({name.casefold() for image in images for name in image.names.tolist()})
         self._counts = np.array(
             [np.bincount(image.labels(classes), minlength=len(classes)) for image in images]
@@ -72,7 +75,8 @@ class _Division:
         # The last column counts images, so that empty scenes are held out too.
         counts = np.column_stack([self._counts, np.ones(len(self._images))])
         shares = counts / counts.sum(axis=0)
-        held, val = np.zeros(counts.shape[1]), []
+        held = np.zeros(counts.shape[1])
+        val = []
         # Scenes with objects go first, or empty ones would fill the share of images.
         order = sorted(
             self._ground.scenes, key=lambda s: (not self._weights[s].any(), self._lot(s))

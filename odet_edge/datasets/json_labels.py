@@ -34,7 +34,8 @@ def read_coco(path: Path) -> dict[str, list[Outline]]:
         annotations = list(content["annotations"])
     for number, item in enumerate(annotations, 1):
         with located(f"{path}, annotation {number}"):
-            image_id, category_id = str(item["image_id"]), str(item["category_id"])
+            image_id = str(item["image_id"])
+            category_id = str(item["category_id"])
             if image_id not in files:
                 raise ValueError(f"no image has the id {image_id}")
             if category_id not in names:

@@ -57,7 +57,8 @@ class LabelLayer:
         """The objects on an image. Those whose `scene` field names another of `scenes` are not."""
         if extent.georeference is None:
             raise DatasetError(f"{image} is not georeferenced, so {self.source} cannot label it")
-        objects, rings = [], []
+        objects = []
+        rings = []
         for row in np.sort(self._index.query(extent.footprint())).tolist():
             properties = self._properties[row]
             scene = str(properties.get("scene"))

@@ -172,7 +172,8 @@ class Dataset:
 
     def _results_in_pixels(self) -> list[Path]:
         """Our files for many scenes, unless scenes have their own results or can have layers."""
-        files, images = self._tree.files, self._tree.images
+        files = self._tree.files
+        images = self._tree.images
         if any(is_result(path) and path.suffix.lower() not in IMAGE_SUFFIXES for path in files):
             return []
         ours = list(filter(is_ours, files))

@@ -20,7 +20,8 @@ def read_own_results(path: Path) -> dict[str, list[Outline]]:
     """Each scene's objects, by its path if that is still known, or else by its name."""
     outlines = {}
     for found in load(path):
-        name, corners = str(found.scene.path or found.scene.name), found.corners().reshape(-1, 8)
+        name = str(found.scene.path or found.scene.name)
+        corners = found.corners().reshape(-1, 8)
         if name in outlines:
             raise DatasetError(f"{path} holds two scenes called {name}")
         if np.isnan(corners).any():

@@ -30,7 +30,8 @@ class Catalogues:
 
     def __init__(self, files: list[Path], tree: Tree, pairing: Pairing) -> None:
         self.files = files
-        self._tree, self._pairing = tree, pairing
+        self._tree = tree
+        self._pairing = pairing
 
     def images(self, split: str) -> list[Path]:
         return [image for _, image, _ in self._entries(split, must_exist=False)]
@@ -63,7 +64,8 @@ class Layers:
     """The vector layers that do not belong to one scene."""
 
     def __init__(self, tree: Tree, pairing: Pairing, names: ClassNames) -> None:
-        self._tree, self._names = tree, names
+        self._tree = tree
+        self._names = names
         self._files = [
             path
             for path in tree.files

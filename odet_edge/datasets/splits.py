@@ -96,7 +96,8 @@ class Splits:
         train = [image for image in train if image not in held_out]
         if split == "train":
             return train
-        listed, trained_on = self._yaml_images(split), set(train)
+        listed = self._yaml_images(split)
+        trained_on = set(train)
         kept = [image for image in listed if image not in trained_on]
         if left_out := len(listed) - len(kept):
             log.warning(

@@ -41,7 +41,8 @@ def walk(root: Path) -> Iterator[Path]:
     """The files at any depth and in order, through links too, but for those that are not data."""
     visited = set()
     for parent, folders, names in os.walk(root, followlinks=True):
-        folder, real = Path(parent), os.path.realpath(parent)
+        folder = Path(parent)
+        real = os.path.realpath(parent)
         entries = {*folders, *names}
         is_run = any(marks <= entries for marks in _RUN_MARKS)
         if real in visited or (is_run and folder != root):

@@ -94,7 +94,8 @@ class DataYaml:
         return None
 
     def _candidates(self, path: Path, bases: Sequence[Path], is_file: bool) -> Iterator[Path]:
-        folder, parts = self.path.parent, path.parts
+        folder = self.path.parent
+        parts = path.parts
         if parts[:1] == ("..",) and "path" not in self._content:
             yield folder.joinpath(*parts[1:])  # Roboflow writes `../train` for `train`
         yield from (base / path for base in bases)

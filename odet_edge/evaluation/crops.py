@@ -40,7 +40,8 @@ def read_crops(
 
 
 def _crop(native: Scene, points: np.ndarray) -> Crop:
-    low, high = points.min(axis=0), points.max(axis=0)
+    low = points.min(axis=0)
+    high = points.max(axis=0)
     side = max(_SMALLEST_VIEW, _CONTEXT * float((high - low).max()))
     corner = (low + high - side) / 2
     reduction = min(1, CROP_SIDE / side)

@@ -41,6 +41,11 @@ class Ranking:
         recalls = np.arange(1, count + 1) / count if all_points else np.arange(11) / 10
         return float(self.precision_at(recalls).mean())
 
+    def f1_at(self, thresholds: np.ndarray, more_false: np.ndarray | int = 0) -> np.ndarray:
+        """F1 at each threshold, charged with `more_false` boxes from other images."""
+        kept, found = self.counts_at(thresholds)
+        return np.asarray(2 * found / (kept + more_false + self.object_count))
+
     def counts_at(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How many detections reach each score, and how many of those are hits."""
         kept = np.searchsorted(-self.scores, -thresholds, side="right")
@@ -148,7 +153,8 @@ class Matching:
     def judge(self, objects: np.ndarray, near_enough: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which detections are hits, and which count at all."""
         rows = np.flatnonzero(near_enough)
-        hits, counted = np.zeros(len(objects), bool), np.ones(len(objects), bool)
+        hits = np.zeros(len(objects), bool)
+        counted = np.ones(len(objects), bool)
         hits[rows[np.unique(objects[rows], return_index=True)[1]]] = True
         counted[rows] = ~self.objects.difficult[objects[rows]]
         return hits & counted, counted
@@ -159,7 +165,8 @@ class Matching:
         rows, first = np.unique(detections, return_index=True)
         count = len(self.found.scores)
         nearest = Nearest(np.zeros(count, int), np.zeros(count))
-        nearest.objects[rows], nearest.iou[rows] = objects[first], iou[first]
+        nearest.objects[rows] = objects[first]
+        nearest.iou[rows] = iou[first]
         return nearest
 
     @cached_property
@@ -174,7 +181,8 @@ def _owners(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def _nearby(parts: Sequence[Candidates], objects: Objects) -> np.ndarray:
     """`[2, pairs]` detections and objects that may overlap, numbered through the whole dataset."""
-    pairs, first = [np.zeros((2, 0), int)], np.zeros((2, 1), int)
+    pairs = [np.zeros((2, 0), int)]
+    first = np.zeros((2, 1), int)
     boxes_by_image = np.split(objects.boxes, objects.images.searchsorted(range(1, len(parts))))
     for found, boxes in zip(parts, boxes_by_image, strict=True):
         if len(found.boxes) and len(boxes):
@@ -189,11 +197,7 @@ def mean_average_precision(rankings: Iterable[Ranking], *, all_points: bool = Fa
 
 def best_f1(rankings: Iterable[Ranking]) -> tuple[float, float]:
     """The score threshold, to two places, with the best F1 averaged over rankings; and that F1."""
-    curves = []
-    for ranking in rankings:
-        kept, found = ranking.counts_at(_THRESHOLDS)
-        curves.append(2 * found / (kept + ranking.object_count))
-    f1 = np.mean(curves, axis=0)
+    f1 = np.mean([ranking.f1_at(_THRESHOLDS) for ranking in rankings], axis=0)
     # Small datasets give a range of thresholds one F1, and its middle is the safest of them.
     best = np.flatnonzero(f1 == f1.max())
     return float(_THRESHOLDS[best[len(best) // 2]]), float(f1.max())

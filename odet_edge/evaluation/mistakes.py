@@ -23,8 +23,11 @@ class Mistakes:
     """
 
     def __init__(self, matching: Matching, thresholds: np.ndarray, names: Sequence[str]) -> None:
-        self._matching, self._image_names = matching, names
-        found, objects, nearest = matching.found, matching.objects, matching.nearest
+        self._matching = matching
+        self._image_names = names
+        found = matching.found
+        objects = matching.objects
+        nearest = matching.nearest
         is_kept = matching.reaches(thresholds)
         self._hits, counted = matching.judge(nearest.objects, is_kept & (nearest.iou > MATCH_IOU))
         self._is_scored = ~objects.difficult & (objects.labels >= 0)
@@ -81,7 +84,8 @@ class Mistakes:
 
     def misses(self) -> list[dict[str, Any]]:
         """Those that the model came least near to finding first, and of those the largest."""
-        found, objects = self._matching.found, self._matching.objects
+        found = self._matching.found
+        objects = self._matching.objects
         missed = self._missed.copy()
         missed[self._other.objects[self._confused]] = False
         rows = np.flatnonzero(missed)
@@ -101,11 +105,14 @@ class Mistakes:
 
     def _best_attempts(self) -> tuple[np.ndarray, np.ndarray]:
         """For each object, the best detection of its class that aimed at it, or -1; and the IoU."""
-        nearest, count = self._matching.nearest, len(self._missed)
+        nearest = self._matching.nearest
+        count = len(self._missed)
         rows = np.flatnonzero(nearest.iou >= _NEAR_IOU)
         objects, first = np.unique(nearest.objects[rows], return_index=True)
-        attempts, iou = np.full(count, -1), np.zeros(count)
-        attempts[objects], iou[objects] = rows[first], nearest.iou[rows[first]]
+        attempts = np.full(count, -1)
+        iou = np.zeros(count)
+        attempts[objects] = rows[first]
+        iou[objects] = nearest.iou[rows[first]]
         return attempts, iou
 
     def _count(

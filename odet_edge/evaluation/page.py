@@ -91,7 +91,8 @@ def _galleries(
 
 
 def _figure(example: Mapping[str, Any], crop: Crop) -> str:
-    found, label = example["found"], example["label"]
+    found = example["found"]
+    label = example["label"]
     outlines = "".join(
         f'<polygon class="{kind}" points="{" ".join(f"{x},{y}" for x, y in box["corners"])}"/>'
         for kind, box in (("label", label), ("found", found))
@@ -101,7 +102,8 @@ def _figure(example: Mapping[str, Any], crop: Crop) -> str:
     caption = f"{subject['class']} {found['score']:.2f}" if found else subject["class"]
     cause = example["cause"]
     if found and found["class"] != subject["class"]:
-        caption, cause = subject["class"], f"found as {found['class']} {found['score']:.2f}"
+        caption = subject["class"]
+        cause = f"found as {found['class']} {found['score']:.2f}"
     view = " ".join(f"{value:.2f}" for value in crop.view)
     jpeg = b64encode(crop.jpeg).decode()
     x, y, width, height = crop.picture

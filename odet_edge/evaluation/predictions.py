@@ -36,7 +36,8 @@ def read_predictions(path: Path) -> tuple[list[str], list[ImagePredictions]]:
     images = []
     for number, (result, scene_id) in enumerate(zip(results, ids, strict=True), 1):
         with located(f"{path}, result {number}"):
-            image_name, rows = str(result["image_name"]), list(result["predictions"])
+            image_name = str(result["image_name"])
+            rows = list(result["predictions"])
         found = _candidates(rows, classes, f"{path}, {image_name}")
         images.append(ImagePredictions(image_name, scene_id, found))
     return classes.names, images
@@ -57,7 +58,9 @@ class _Classes:
 
 
 def _candidates(rows: list[Any], classes: _Classes, where: str) -> Candidates:
-    boxes, scores, labels = [], [], []
+    boxes = []
+    scores = []
+    labels = []
     for number, row in enumerate(rows, 1):
         with located(f"{where}, prediction {number}"):
             boxes.append(parse_numbers(row["bbox"], 5))

@@ -54,7 +54,8 @@ def image_table(summary: Mapping[str, Any]) -> Table:
 
 
 def confusion_table(summary: Mapping[str, Any]) -> Table:
-    names, counts = summary["confusion"]["classes"], summary["mistakes"]["confusion_counts"]
+    names = summary["confusion"]["classes"]
+    counts = summary["mistakes"]["confusion_counts"]
     rows = [
         [name, *(f"{count:,}" for count in row)]
         for name, row in zip([*names, "(nothing)"], counts, strict=True)
@@ -64,7 +65,8 @@ def confusion_table(summary: Mapping[str, Any]) -> Table:
 
 
 def notes(summary: Mapping[str, Any]) -> list[str]:
-    count, best = summary["images"], summary["best_f1"]
+    count = summary["images"]
+    best = summary["best_f1"]
     lines = [
         f"{count:,} image{'s' * (count != 1)}, {summary['empty_images']:,} empty. The best single "
         f"threshold is {best['score']:g}, with a mean F1 of {_percent(best['f1'])}."

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_SAMPLES, _SAMPLE_BYTES = 8, 16 << 10  # reading a whole scene would cost as much as searching it
+# Reading a whole scene would cost as much as searching it.
+_SAMPLES = 8
+_SAMPLE_BYTES = 16 << 10
 # What QGIS and GDAL leave in an .aux.xml after only looking at a scene.
 _STATISTICS = re.compile(
     rb'<Histograms>.*?</Histograms>|<MDI key="STATISTICS_.*?</MDI>'

@@ -11,6 +11,7 @@ from odet_edge.files import StrPath, refuse_to_replace, replacing, require_repla
 from odet_edge.formats.columns import chunks
 from odet_edge.formats.common import class_colour
 from odet_edge.geometry import box_corners, transform_boxes
+from odet_edge.scenes import reopen_scene
 
 _LONG_SIDE = 4096
 _THINNEST_LINE = 2  # px
@@ -36,7 +37,7 @@ def save_picture(picture: Image.Image, path: StrPath, *, overwrite: bool) -> Non
 
 
 def draw_preview(found: DetectionData) -> Image.Image:
-    with found.scene.reopen() as scene:
+    with reopen_scene(found.scene) as scene:
         picture = Image.fromarray(scene.fitted(_LONG_SIDE).read_all())
     scale = np.array(picture.size) / [found.scene.width, found.scene.height]
     line_width = max(_THINNEST_LINE, round(max(picture.size) / _SCREEN))

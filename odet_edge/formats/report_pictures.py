@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from odet_edge.detection_data import DetectionData
-from odet_edge.scenes import Scene, Window
+from odet_edge.scenes import Scene, Window, reopen_scene
 
 _CROP = 96  # px
 _COLUMNS = _ROWS = 32  # of crops on a sheet
@@ -21,7 +21,7 @@ CROP_LAYOUT = {"size": _CROP, "columns": _COLUMNS, "rows": _ROWS, "margin": _MAR
 
 def scene_pictures(found: DetectionData, long_side: int) -> tuple[str, list[str]]:
     """The scene and its sheets, as data URLs."""
-    with found.scene.reopen() as scene:
+    with reopen_scene(found.scene) as scene:
         reduced = scene.fitted(long_side)
         picture = _data_url(Image.fromarray(reduced.read_all()))
         is_whole = (reduced.width, reduced.height) == (scene.width, scene.height)

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3
+# WGS 84
+_RADIUS = 6_378_137.0
+_ECCENTRICITY_SQUARED = 6.69437999014e-3
 
 # West, south, east and north. Across the antimeridian, west is greater than east.
 Bounds = tuple[float, float, float, float]
@@ -114,8 +116,10 @@ def cut_at_antimeridian(polygons: shapely.Geometry) -> shapely.Geometry:
 def lonlat_bounds(points: np.ndarray) -> Bounds:
     """The bounds of `[N, 2]` points, widened a little for what lies between them."""
     longitudes = wrap_longitude(points[:, 0], around=points[0, 0])
-    west, east = longitudes.min(), longitudes.max()
-    south, north = points[:, 1].min(), points[:, 1].max()
+    west = longitudes.min()
+    east = longitudes.max()
+    south = points[:, 1].min()
+    north = points[:, 1].max()
     margin = 0.01 * max(east - west, north - south) + 1e-5
     if east - west > 170:  # they may circle a pole
         return -180, south - margin if south > 0 else -90, 180, north + margin if north < 0 else 90
@@ -133,6 +137,7 @@ def split_bounds(bounds: Bounds) -> list[Bounds]:
 
 def closed_rings(quads: np.ndarray) -> np.ndarray:
     """`[N, 4, 2]` outlines as GIS formats want them: five points, counter-clockwise with y up."""
-    first, second = quads[:, 2] - quads[:, 0], quads[:, 3] - quads[:, 1]
+    first = quads[:, 2] - quads[:, 0]
+    second = quads[:, 3] - quads[:, 1]
     clockwise = first[:, 0] * second[:, 1] < first[:, 1] * second[:, 0]
     return np.where(clockwise[:, None, None], quads[:, ::-1], quads)[:, [0, 1, 2, 3, 0]]

@@ -34,11 +34,13 @@ def _area_inside(x: Array, y: Array, b: Array) -> Array:
     b's border, so the integral of clamp(y) d clamp(x) around the outline is the shared area.
     """
     xp = namespace(x)
-    half_w, half_h = b[..., 2] / 2, b[..., 3] / 2
+    half_w = b[..., 2] / 2
+    half_h = b[..., 3] / 2
 
     # Cut each edge down to the part within b's width.
     inner_x = xp.minimum(xp.maximum(x, -half_w), half_w)
-    run, rise = nonzero(x[1:] - x[:-1]), y[1:] - y[:-1]
+    run = nonzero(x[1:] - x[:-1])
+    rise = y[1:] - y[:-1]
     y_in = y[:-1] + rise * ((inner_x[:-1] - x[:-1]) / run).clip(0, 1)
     y_out = y[:-1] + rise * ((inner_x[1:] - x[:-1]) / run).clip(0, 1)
 
@@ -132,8 +134,11 @@ def rotated_iou(a: Any, b: Any) -> np.ndarray:
     >>> rotated_iou([], [[0, 0, 1, 1, 0]]).shape
     (0, 1)
     """
-    a, b = as_box_rows(a), as_box_rows(b)
-    iou, a_bounds, b_bounds = np.zeros((len(a), len(b))), envelopes(a), envelopes(b)
+    a = as_box_rows(a)
+    b = as_box_rows(b)
+    iou = np.zeros((len(a), len(b)))
+    a_bounds = envelopes(a)
+    b_bounds = envelopes(b)
     step = max(1, _CELLS_PER_BLOCK // max(1, len(b)))
     for start in range(0, len(a), step):
         rows, cols = overlapping_envelopes(a_bounds[:, start : start + step], b_bounds)

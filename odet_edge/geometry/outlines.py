@@ -71,7 +71,8 @@ def unclamp(quad: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if is_known.all():
         return quad
     for start in range(4):
-        corners, known = np.roll(quad, -start, axis=0), np.roll(is_known, -start, axis=0)
+        corners = np.roll(quad, -start, axis=0)
+        known = np.roll(is_known, -start, axis=0)
         rectangle = _rectangle_on_first_side(corners, known[2:]) if known[:2].all() else None
         if rectangle is not None and np.abs(rectangle.clip(0, size) - corners).max() < _ROUNDING:
             return rectangle

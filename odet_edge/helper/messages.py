@@ -62,7 +62,8 @@ def scene_of(request: dict[str, Any], raw: bytes) -> Iterator[SceneSource]:
 
 def result_members(found: Detections, with_geojson: bool) -> str:
     """The members of a result, as JSON text: a template is several times faster than dumps."""
-    scene, names = found.scene, [json.dumps(name) for name in found.class_names]
+    scene = found.scene
+    names = [json.dumps(name) for name in found.class_names]
     numbers = np.column_stack([found.boxes, found.corners().reshape(-1, 8), found.scores]).tolist()
     rows = zip(numbers, found.labels.tolist(), strict=True)
     detections = ",".join([_DETECTION % (*row, label, names[label]) for row, label in rows])

@@ -43,7 +43,8 @@ class Server:
         self._replies = replies
         self._queue: SimpleQueue[_Job | None] = SimpleQueue()
         self._jobs: dict[RequestId, _Job] = {}
-        self._writing, self._bookkeeping = Lock(), Lock()
+        self._writing = Lock()
+        self._bookkeeping = Lock()
 
     def serve(self, detector: Detector, requests: BinaryIO) -> None:
         """Answer requests in order, until their stream ends."""
@@ -75,7 +76,8 @@ class Server:
             self._replies.flush()
 
     def _answer(self, detector: Detector, job: _Job) -> tuple[str, str]:
-        request, reported = job.request, 0.0
+        request = job.request
+        reported = 0.0
 
         def progress(done: int, total: int) -> None:
             nonlocal reported

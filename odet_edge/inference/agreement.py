@@ -43,7 +43,9 @@ def match(wanted: Candidates, offered: Candidates, tolerance: Tolerance) -> Matc
     order = np.argsort(distance)
     nearest = order[np.unique(rows[order], return_index=True)[1]]
 
-    count, rows, cols = len(wanted.scores), rows[nearest], cols[nearest]
+    count = len(wanted.scores)
+    rows = rows[nearest]
+    cols = cols[nearest]
     result = Matches(np.zeros(count, bool), np.zeros(count), wanted.scores.astype(float))
     result.found[rows] = distance[nearest] <= 1
     result.iou[rows] = iou[nearest]

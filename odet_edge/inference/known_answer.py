@@ -15,7 +15,8 @@ from odet_edge.inference.network import Candidates, Network, pad_to
 from odet_edge.spec import WINDOW_MULTIPLE, ModelSpec
 
 METADATA_KEY = "odet_edge.known_answer"
-_BOX_COUNT, _CANDIDATES = 12, 1000
+_BOX_COUNT = 12  # enough that one tie which breaks the other way is no failure
+_CANDIDATES = 1000  # that go into NMS: a threshold of 0 gives one for every point
 _LEAST_SHARE = 0.8
 _ABOVE_ANY_SCORE = 2
 

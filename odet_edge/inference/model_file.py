@@ -18,7 +18,8 @@ from odet_edge.inference.providers import PROVIDERS
 from odet_edge.inference.sessions import cpu_session
 
 DEFAULT_MODEL = "starter"
-INPUTS, OUTPUTS = ("pixels", "score_threshold"), ("boxes", "scores", "labels")
+INPUTS = ("pixels", "score_threshold")
+OUTPUTS = ("boxes", "scores", "labels")
 
 BUNDLED = Path(__file__).parent.parent / "models"
 ENDINGS = {"int8": "-int8", "float32": "-float", "float16": "-float"}  # of a bundled file's name
@@ -33,7 +34,8 @@ def bundled_models() -> list[str]:
 
 def locate(model: StrPath | None, provider: str) -> Path:
     """The file for a path or a bundled model's name."""
-    name = model if model is not None else "frozen" if hasattr(sys, "frozen") else DEFAULT_MODEL
+    default = "frozen" if hasattr(sys, "frozen") else DEFAULT_MODEL  # a frozen helper has its own
+    name = default if model is None else model
     if isinstance(name, str) and name in bundled_models():
         preferred = ENDINGS[PROVIDERS[provider].precisions[0]]
         paths = (BUNDLED / f"{name}{ending}.onnx" for ending in ("", preferred, *ENDINGS.values()))

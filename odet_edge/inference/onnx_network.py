@@ -107,7 +107,8 @@ class OnnxNetwork:
             self(np.zeros((32, 32, 3), np.uint8), 1)
 
     def _fixed_side(self, pixels: np.ndarray) -> int:
-        spec, side = self.model.spec, max(pixels.shape[:2])
+        spec = self.model.spec
+        side = max(pixels.shape[:2])
         return ceil(side / spec.window) * spec.window if spec.free_windows else side
 
 

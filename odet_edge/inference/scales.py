@@ -78,7 +78,8 @@ def _without_rows_and_parts(
     shared = iou / (1 + iou) * (areas[large] + areas[other])
     is_inside = (shared > _LEAST_INSIDE * areas[other]) & kept[other]
     is_inside &= areas[large] > _LEAST_AREA_RATIO * areas[other]
-    whole, part = large[is_inside], other[is_inside]
+    whole = large[is_inside]
+    part = other[is_inside]
 
     is_rival = (labels[whole] == labels[part]) & (scores[part] > scores[whole])
     covered = np.bincount(whole[is_rival], areas[part[is_rival]], minlength=len(areas))

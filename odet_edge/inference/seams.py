@@ -27,7 +27,9 @@ _FAR = 1e9
 
 def owned(boxes: np.ndarray, tile: Tile) -> np.ndarray:
     """Which of a window's boxes, in scene pixels, no other window has a better view of."""
-    envelopes, cuts, core = box_envelopes(boxes), np.array(tile.cuts), np.array(tile.core)
+    envelopes = box_envelopes(boxes)
+    cuts = np.array(tile.cuts)
+    core = np.array(tile.core)
     middle = (np.maximum(envelopes[:, :2], cuts[:2]) + np.minimum(envelopes[:, 2:], cuts[2:])) / 2
     inside = (middle >= core[:2] - _CORE_SLACK) & (middle <= core[2:] + _CORE_SLACK)
     return np.asarray(inside.all(axis=1))
@@ -35,7 +37,8 @@ def owned(boxes: np.ndarray, tile: Tile) -> np.ndarray:
 
 def merge(views: Sequence[tuple[Tile, Candidates]], spec: ModelSpec) -> Candidates:
     """One box per object, best first, from each window's owned boxes after its own NMS."""
-    settled, contested = [], []
+    settled = []
+    contested = []
     for tile, found in views:
         # Most boxes lie well inside their core, where no other window has a claim.
         is_inner = _clearance(found.boxes, np.array(tile.core)) > 2 * _CORE_SLACK

@@ -47,7 +47,8 @@ class SessionCache:
     """Calls `open_session` once for each key, whichever thread asks, and again after a fork."""
 
     def __init__(self, open_session: Callable[[int], ort.InferenceSession], size: int) -> None:
-        self._open_session, self._size = open_session, size
+        self._open_session = open_session
+        self._size = size
         self.clear()
         _caches.add(self)
 

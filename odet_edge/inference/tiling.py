@@ -48,7 +48,8 @@ class Tiling:
 
     def tiles(self, width: int, height: int) -> list[Tile]:
         """Row by row, which is how files are stored."""
-        columns, rows = _with_neighbours(self._spans(width)), _with_neighbours(self._spans(height))
+        columns = _with_neighbours(self._spans(width))
+        rows = _with_neighbours(self._spans(height))
         return [
             Tile(
                 Window(x[0], y[0], x[1], y[1]),

@@ -3,7 +3,7 @@
 from odet_edge.scenes.folders import find_scenes
 from odet_edge.scenes.info import SceneInfo
 from odet_edge.scenes.rendering import Patch
-from odet_edge.scenes.scene import Scene, open_scene
+from odet_edge.scenes.scene import Scene, open_scene, reopen_scene
 from odet_edge.scenes.sources import SceneSource, scene_files
 from odet_edge.scenes.window import Window
 
@@ -15,5 +15,6 @@ __all__ = [
     "Window",
     "find_scenes",
     "open_scene",
+    "reopen_scene",
     "scene_files",
 ]

@@ -93,7 +93,8 @@ def _scenes_under(top: Path, listing: Listing) -> Iterator[Path]:
 
     visited = set()
     for parent, folders, names in os.walk(top, onerror=note_unreadable, followlinks=True):
-        folder, real = Path(parent), os.path.realpath(parent)
+        folder = Path(parent)
+        real = os.path.realpath(parent)
         is_new = real not in visited
         visited.add(real)
         try:

@@ -61,7 +61,8 @@ class GdalRaster(FileRaster):
         if not dataset.count:
             raise SceneError(f"{path} has no bands of its own: extract one of its subdatasets")
         self._has_block_table = dataset.driver == "GTiff" and not _is_split_strip(dataset)
-        self.width, self.height = dataset.width, dataset.height
+        self.width = dataset.width
+        self.height = dataset.height
         self.dtype = np.result_type(*(t.replace("complex_int16", "F") for t in dataset.dtypes))
         with self._reading():
             self._read_metadata(dataset)
@@ -236,7 +237,8 @@ def _role(interpretation: object, description: str | None) -> str:
 
 
 def _band_metadata(dataset: DatasetReader, band: int, tags: dict[str, str]) -> BandMetadata:
-    scale, offset = dataset.scales[band] or 1, dataset.offsets[band]
+    scale = dataset.scales[band] or 1
+    offset = dataset.offsets[band]
     tags = tags | dataset.tags(band + 1)
     if dataset.units[band]:
         tags["units"] = dataset.units[band]

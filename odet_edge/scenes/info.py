@@ -1,23 +1,16 @@
 """What results keep of their scene."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from odet_edge.errors import SceneError
 from odet_edge.options import STRETCHES, Options
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.interpretation import Interpretation
 from odet_edge.scenes.rendering import Rendering
 from odet_edge.scenes.sources import SceneSource, scene_files
 from odet_edge.scenes.stretch import Stretch
-from odet_edge.scenes.window import Window
-
-if TYPE_CHECKING:
-    from odet_edge.scenes.scene import Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,28 +54,7 @@ class SceneInfo:
             "acquired": self.acquired,
         }
 
-    @contextmanager
-    def reopen(self) -> Iterator["Scene"]:
-        with self._open(self.rendering or self._late_rendering) as scene:
-            yield scene
-
-    @cached_property
-    def _late_rendering(self) -> Rendering | None:
-        """For a scene that had not been read: chosen once, however often it is reopened."""
-        with self._open(None) as scene:
-            scene.read(Window(0, 0, 1, 1))
-            return scene.info.rendering
-
-    @contextmanager
-    def _open(self, rendering: Rendering | None) -> Iterator["Scene"]:
-        from odet_edge.scenes.scene import open_scene  # which imports this module
-
-        if self.source is None:
-            raise SceneError(f"the pixels of {self.name} are no longer at hand")
-        with open_scene(self.source, self._options(), rendering=rendering) as scene:
-            yield scene
-
-    def _options(self) -> Options:
+    def options(self) -> Options:
         """Those that show the scene as it was searched, for a result that was saved and loaded."""
         options = Options(bands=self.bands or None)
         if self.stretch is None:

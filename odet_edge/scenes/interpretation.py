@@ -16,12 +16,16 @@ from odet_edge.scenes.metadata import COLOURS
 from odet_edge.scenes.raster import Raster
 from odet_edge.scenes.speckle import Speckle
 
-OPTION, METADATA, MODEL, GUESS = "option", "metadata", "model", "guess"
+OPTION = "option"
+METADATA = "metadata"
+MODEL = "model"
+GUESS = "guess"
 
 _LARGEST_DECIBELS = 300  # above any product's, and its amplitude fits in float32
 _SPECKLE_DECIBELS = (2.0, 6.0)  # the deviation of speckle, from five looks to one
 # In dB, speckle deviates this much with 200 looks, and where rounding has clipped its darkest part.
-_LEAST_DEVIATION, _LARGEST_DEVIATION = 0.3, 24
+_LEAST_DEVIATION = 0.3
+_LARGEST_DEVIATION = 24
 _TARGET_DECIBELS = 20  # how far above the sea a picture for display turns white
 _DARK_SEA = 24  # an 8-bit sea under this grey is as models know it, however it was scaled
 

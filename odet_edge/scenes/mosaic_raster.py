@@ -63,7 +63,8 @@ class MosaicRaster(FileRaster):
         origin = boxes[:, :2].min(axis=0)
         self._boxes = boxes - np.tile(origin, 2)
 
-        self.name, self.dtype = name, first.dtype
+        self.name = name
+        self.dtype = first.dtype
         self.width, self.height = self._boxes[:, 2:].max(axis=0).tolist()
         count = min(len(part.roles) for part in parts)
         # Each file's own alpha band is applied as it is read.
@@ -147,7 +148,8 @@ class MosaicRaster(FileRaster):
             valid &= ~is_fill(pixels, [part.nodata])
         if (stored.width, stored.height) != (window.width, window.height):
             picked = np.ix_(rows - stored.top, columns - stored.left)
-            pixels, valid = pixels[picked], valid[picked]
+            pixels = pixels[picked]
+            valid = valid[picked]
         return pixels, valid
 
     def _opened(self, index: int) -> tuple[Raster, int | None]:
@@ -222,7 +224,8 @@ def _box_on(grid: _Part, part: _Part) -> list[int]:
         raise SceneError(
             f"{grid.path} and {part.path} cannot be joined: one is turned or flipped from the other"
         )
-    left, top = round(left), round(top)
+    left = round(left)
+    top = round(top)
     return [left, top, left + max(round(a * part.width), 1), top + max(round(e * part.height), 1)]
 
 

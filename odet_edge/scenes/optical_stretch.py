@@ -17,6 +17,8 @@ _GLARE = 1.3  # times the ground's white: anything dimmer does the stretch littl
 _CLOUD_GREY = 0.8  # of white, to which cloud and snow are lowered
 _SMOOTH = 0.03  # the grain of cloud, at most, over its level
 _FLAT = 0.35  # the range within a cell of cloud or snow, at most, over its level
+_LEAST_SPAN_IN_SPREADS = 3  # on open sea, so that its waves fill a third of the range at most
+_SPAN_IN_GRAINS = 150  # on open sea, so that its noise is under two grey levels
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class _Tones:
         if self.is_featureless:
             # The sea stays calm, at a quarter of the range, with room above it for ships.
             headroom = 4 * abs(self.median)
-            span = max(3 * spread, min(headroom, 150 * self.grain)) or headroom or 1
+            # A large offset in the values would flatten ships, so the grain caps the headroom.
+            span = max(_LEAST_SPAN_IN_SPREADS * spread, min(headroom, _SPAN_IN_GRAINS * self.grain))
+            if span == 0:  # a sample of one value
+                span = headroom or 1
             return Stretch(self.median - span / 4, self.median + 3 * span / 4, "optical")
         low = self.darkest - spread / 8  # takes off most haze or offset, and leaves shadows grey
         return Stretch(max(low, 0) if self.darkest >= 0 else low, self.brightest, "optical")
@@ -55,7 +60,8 @@ class _Tones:
 
 def fit_optical_stretch(stack: np.ndarray) -> Stretch:
     """From `[N, H, W, bands]` patches of brightness."""
-    grey, grains = _grey(stack), _grains(stack)
+    grey = _grey(stack)
+    grains = _grains(stack)
     whole = _Tones.measure(stack, grey, grains).stretch()
     clear = _clear_patches(stack, grey, grains, whole.low)
     if clear is None:
@@ -69,7 +75,8 @@ def fit_optical_stretch(stack: np.ndarray) -> Stretch:
 
 def is_dull(patches: Sequence[Masked]) -> bool:
     """Whether 8-bit patches span few grey levels. Pure black and white may be a border or text."""
-    lows, highs = [], []
+    lows = []
+    highs = []
     for values, valid in patches:
         data = values if valid is None else values[valid]
         lows.append(int(data.min()))

@@ -78,7 +78,8 @@ class ProductRaster(FileRaster):
 
     def _take_layout(self) -> None:
         first = self._images[0]
-        self.width, self.height = first.width, first.height
+        self.width = first.width
+        self.height = first.height
         self.cache_bytes = sum(image.cache_bytes for image in self._images)
         is_uniform = all(image.chunk_size == first.chunk_size for image in self._images)
         self.chunk_size = first.chunk_size if is_uniform else None

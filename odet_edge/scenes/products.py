@@ -79,7 +79,8 @@ def _product_in(folder: Member) -> Product | None:
     entries = _entries(folder)
     # Zipping or unzipping a product wraps it in another folder.
     while len(entries) == 1 and entries[0].is_dir() and not is_safe_folder(folder):
-        folder, entries = entries[0], _entries(entries[0])
+        folder = entries[0]
+        entries = _entries(entries[0])
     if document := _sentinel_2_document(folder):
         return _sentinel_2(folder, document)
     if measurements := _measurements(folder):
@@ -105,7 +106,8 @@ def _sentinel_1(folder: Member, measurements: list[tuple[str, Member]]) -> Produ
             "the files in its measurement folder"
         )
     annotation = folder / "annotation" / f"{image.stem}.xml"
-    manifest, listing = folder / "manifest.safe", folder / "productInfo.json"
+    manifest = folder / "manifest.safe"
+    listing = folder / "productInfo.json"
     start = ""
     if manifest.is_file():
         start = _parse(manifest).findtext(".//{*}startTime", "")

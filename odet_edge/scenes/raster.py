@@ -98,7 +98,8 @@ class ArrayRaster(Raster):
             values = values[..., None]
         elif not bands_last and values.shape[2] > 4 and values.shape[0] < values.shape[2]:
             values = np.moveaxis(values, 0, 2)
-        self.name, self.dtype = name, values.dtype
+        self.name = name
+        self.dtype = values.dtype
         self.height, self.width, count = values.shape
         if count > _MOST_BANDS:
             raise SceneError(f"{name} has {count} bands: pass the one or three to detect in")

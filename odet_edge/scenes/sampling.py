@@ -125,7 +125,8 @@ def _area_grid(raster: Raster) -> tuple[int, int]:
 
 
 def _area(raster: Raster, column: int, row: int) -> Window:
-    left, top = column * _AREA_SIDE, row * _AREA_SIDE
+    left = column * _AREA_SIDE
+    top = row * _AREA_SIDE
     return Window(left, top, left + _AREA_SIDE, top + _AREA_SIDE).within(
         raster.width, raster.height
     )
@@ -142,7 +143,8 @@ def _pick_cells(raster: Raster, count: int) -> list[Window]:
     total = sum(area.width * area.height for area in chosen)
     cells = []
     for area in chosen:
-        across, down = ceil(area.width / PATCH_SIDE), ceil(area.height / PATCH_SIDE)
+        across = ceil(area.width / PATCH_SIDE)
+        down = ceil(area.height / PATCH_SIDE)
         share = max(round(count * area.width * area.height / total), 1)
         for index in pick(range(across * down), min(share, across * down)):
             left = area.left + index % across * PATCH_SIDE

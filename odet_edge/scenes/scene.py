@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +55,13 @@ def open_scene(
         scene = Scene(source, raster, options or Options(), rendering)
         scene.expect_sensors(sensors)
         yield scene
+
+
+def reopen_scene(info: SceneInfo) -> AbstractContextManager["Scene"]:
+    """A result's scene, as it was searched."""
+    if info.source is None:
+        raise SceneError(f"the pixels of {info.name} are no longer at hand")
+    return open_scene(info.source, info.options(), rendering=info.rendering)
 
 
 class Scene:

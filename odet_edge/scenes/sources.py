@@ -53,8 +53,10 @@ def open_raster(source: SceneSource, resources: ExitStack) -> Raster:
         return raster
     # A world file places the pixels as they are stored, whatever EXIF says.
     picture = read_picture(path, reader, upright=raster.georeference is None)
-    picture.georeference, picture.nodata = raster.georeference, raster.nodata
-    picture.sensor, picture.acquired = raster.sensor, picture.acquired or raster.acquired
+    picture.georeference = raster.georeference
+    picture.nodata = raster.nodata
+    picture.sensor = raster.sensor
+    picture.acquired = picture.acquired or raster.acquired
     return picture
 
 

@@ -146,7 +146,8 @@ class Survey:
 
     def _interpret(self, patches: list[Masked]) -> tuple[Bands, Interpretation, np.ndarray]:
         """The bands to show, what they mean, and the sample of their stored values."""
-        raster, bands = self.raster, self.bands
+        raster = self.raster
+        bands = self.bands
         stack = stack_patches(patches, 3 if raster.palette is not None else len(bands.shown))
         meaning = stated_scaling(raster, bands)
         sample = Sample(meaning.quantity(stack))
@@ -194,7 +195,8 @@ class Survey:
 
     def _report(self, rendering: Rendering) -> None:
         """One line, with each guess that changed the pixels and the option that overrides it."""
-        meaning, stretch = rendering.interpretation, rendering.stretch
+        meaning = rendering.interpretation
+        stretch = rendering.stretch
         guessed = {name for name, source in meaning.sources.items() if source == GUESS}
         is_fitted = stretch is not None and stretch.kind != "stated"
         guesses = []

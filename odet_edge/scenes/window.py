@@ -45,7 +45,8 @@ class Window(NamedTuple):
         )
 
     def relative_to(self, outer: "Window") -> "Window":
-        x, y = outer.left, outer.top
+        x = outer.left
+        y = outer.top
         return Window(self.left - x, self.top - y, self.right - x, self.bottom - y)
 
     def within(self, width: int, height: int) -> "Window":

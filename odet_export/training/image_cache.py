@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from odet_edge.files import replacing
-from odet_edge.scenes import SceneInfo, Window, open_scene
+from odet_edge.scenes import SceneInfo, Window, open_scene, reopen_scene
 
 _LARGEST_READ_WHOLE = 16 << 20  # pixels; a larger GeoTIFF is quicker to read a crop at a time
 _DECODED_WHOLE = (".png", ".jpg", ".jpeg")  # any part of these costs as much as all of it
@@ -37,7 +37,7 @@ class StoredPixels:
         rows, columns = place
         bounds = columns.start, rows.start, columns.stop, rows.stop
         window = Window(*(self.reduction * bound for bound in bounds))
-        with self.scene.reopen() as scene:
+        with reopen_scene(self.scene) as scene:
             pixels = scene.read(window.within(scene.width, scene.height)).pixels
         return _reduced(pixels, self.reduction)
 

@@ -60,7 +60,11 @@ def survey(data: Data) -> Survey:
 def fitted_coarse_pass(data: Data) -> CoarsePass:
     """The usual one, but keeping boxes as small as the data's objects."""
     lengths = [np.array([np.inf])]  # so that there is a percentile even with no objects
+    seen = set()
     for images, source in zip(data.training, data.sources, strict=True):
+        if source.path in seen:  # listed again at another scale, as to teach the specks
+            continue
+        seen.add(source.path)
         for image in images:
             is_taught = ~image.difficult & (image.labels(data.classes) >= 0)
             lengths.append(image.boxes[is_taught, 2] * source.scale)

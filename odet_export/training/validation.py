@@ -54,7 +54,9 @@ def with_best_thresholds(spec: ModelSpec, scores: Sequence[Scores]) -> ModelSpec
             continue
         false = np.concatenate([each.false_scores.get(name, []) for each in scores])
         false_counts = (false[:, None] >= _THRESHOLDS).sum(axis=0)
-        curves.append(np.mean([_f1(ranking, false_counts) for ranking in rankings], axis=0))
+        curves.append(
+            np.mean([ranking.f1_at(_THRESHOLDS, false_counts) for ranking in rankings], axis=0)
+        )
         if sum(ranking.object_count for ranking in rankings) >= _FEWEST_OBJECTS:
             own[name] = _best_threshold(curves[-1])
     if not curves:
@@ -82,11 +84,6 @@ def _score(network: Network, spec: ModelSpec, dataset: ValidationSet) -> Scores:
         if label not in labelled
     }
     return Scores(Matching(spec.classes, results).rankings(), false_scores)
-
-
-def _f1(ranking: Ranking, false_counts: np.ndarray) -> np.ndarray:
-    kept, hits = ranking.counts_at(_THRESHOLDS)
-    return 2 * hits / (kept + false_counts + ranking.object_count)
 
 
 def _best_threshold(f1: np.ndarray) -> float:

@@ -17,6 +17,7 @@ from shapely import affinity
 
 from odet_edge import OdetError, load
 from odet_edge.formats import save
+from odet_edge.scenes import reopen_scene
 from tests.edge.made_up import RESULTS_0_1_0, made_up
 from tests.edge.test_formats import HOSTILE, linear_rpc, lonlat_grid
 from tests.support import HARBOUR, assert_refused, invoke
@@ -201,7 +202,7 @@ def test_a_mosaic_is_resumed_and_shown_after_a_move():
     again = invoke("detect", "new/tiles", "--mosaic", "-o", "new/out", "--resume")
     assert "already finished" in again.stderr
     (result,) = Path("new/out").iterdir()
-    with load(result)[0].scene.reopen() as scene:
+    with reopen_scene(load(result)[0].scene) as scene:
         assert scene.read_all().shape == (200, 800, 3)
 
 

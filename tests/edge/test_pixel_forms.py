@@ -9,7 +9,7 @@ from PIL import Image
 
 from odet_edge import Detector
 from odet_edge.options import Options
-from odet_edge.scenes import Window, open_scene
+from odet_edge.scenes import Window, open_scene, reopen_scene
 from odet_edge.scenes.fill import has_only_islands, without_islands
 from tests.support import assert_same, f1, invoke, write_raster
 
@@ -271,7 +271,7 @@ def test_a_generator_may_reuse_its_path_or_its_buffer(detector, harbour):
         results = list(detector.detect_many(grabber()))
         for found, alone in zip(results, expected, strict=True):
             assert_same(found, alone)
-    with results[0].scene.reopen() as scene:
+    with reopen_scene(results[0].scene) as scene:
         np.testing.assert_array_equal(scene.read_all()[..., 0], frames[0])
 
 

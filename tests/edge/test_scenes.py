@@ -14,7 +14,7 @@ from rasterio.rpc import RPC
 
 from odet_edge import OdetError
 from odet_edge.options import Options
-from odet_edge.scenes import Window, open_scene
+from odet_edge.scenes import Window, open_scene, reopen_scene
 from odet_edge.scenes.gdal_raster import GdalRaster
 from odet_edge.scenes.resolution import working_scale
 from odet_edge.spec import ModelSpec
@@ -177,7 +177,7 @@ def test_radar_is_told_by_its_speckle_and_its_sea_stays_dark(detector, harbour, 
     found = detector.detect(values.astype("f4"))
     assert found.scene.stretch.kind == "sar"
     assert f1(detector.detect(harbour), found) >= 0.88
-    with found.scene.reopen() as scene:
+    with reopen_scene(found.scene) as scene:
         assert scene.read_all()[:40, 400:].mean() < 50
     assert detector.detect(values, stretch="optical").scene.stretch.kind == "optical"
 
@@ -208,7 +208,7 @@ def test_radar_is_told_by_its_band_names(detector, harbour):
 def test_empty_sea_is_not_stretched_into_ships(detector, sea):
     found = detector.detect(sea(np.random.default_rng(0)).astype("u2"))
     assert len(found) == 0
-    with found.scene.reopen() as scene:
+    with reopen_scene(found.scene) as scene:
         assert scene.read_all().std(axis=(0, 1)).max() < 25
 
 

@@ -13,7 +13,9 @@ from odet_edge.formats.placement import crs_text
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _APPLICATION_ID = 0x47504B47  # "GPKG"
-_VERSION_1_3, _VERSION_1_4 = 10300, 10400  # GDAL before 3.7 warns of 1.4, so new files are 1.3
+# GDAL before 3.7 warns of 1.4, so new files are 1.3.
+_VERSION_1_3 = 10300
+_VERSION_1_4 = 10400
 _UNDEFINED_CARTESIAN = -1
 _FIRST_CUSTOM_SRS = 100_000
 
@@ -57,7 +59,8 @@ _REGISTRIES = (
 # actions, by the names that the standard gives them. Version 1.4 replaces two of them.
 _HAS_NEW = "(NEW.geom NOTNULL AND NOT ST_IsEmpty(NEW.geom))"
 _HAS_OLD = "(OLD.geom NOTNULL AND NOT ST_IsEmpty(OLD.geom))"
-_SAME_ID, _NEW_ID = "OLD.fid = NEW.fid", "OLD.fid != NEW.fid"
+_SAME_ID = "OLD.fid = NEW.fid"
+_NEW_ID = "OLD.fid != NEW.fid"
 _ADD = (
     "INSERT OR REPLACE INTO {index} VALUES (NEW.fid, "
     "ST_MinX(NEW.geom), ST_MaxX(NEW.geom), ST_MinY(NEW.geom), ST_MaxY(NEW.geom));"
