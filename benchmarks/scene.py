@@ -9,28 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnxruntime
 
+from benchmarks.eager import in_pytorch
 from benchmarks.interfaces import ask, command, helper
 from benchmarks.peers import openvino, ultralytics
 from benchmarks.scenes import mosaic, write_geotiff
 from benchmarks.timing import race, report
 from odet_edge import Detector
-from odet_edge.inference.pipeline import Pipeline
 from odet_edge.inference.tiling import Tiling
-from odet_edge.options import Options
-from odet_edge.scenes import open_scene
-from odet_export.checkpoint import Checkpoint
-from odet_export.torch_network import TorchNetwork
-
-
-def in_pytorch(path):
-    checkpoint = Checkpoint.load("starter")
-    pipeline = Pipeline(TorchNetwork(checkpoint.model()), checkpoint.spec, Options())
-
-    def detect():
-        with open_scene(path) as scene:
-            return pipeline.run(scene)
-
-    return detect
 
 
 def export_yolo():
@@ -60,7 +45,10 @@ def against_peers(detector, pixels, yolo):
             "helper": partial(ask, process, path=str(path)),
             "command": partial(command, "detect", path),
         }
-        peers = {"starter in PyTorch eager": in_pytorch(path), **yolo_contenders(*yolo, pixels)}
+        peers = {
+            "starter in PyTorch eager": in_pytorch("starter", path),
+            **yolo_contenders(*yolo, pixels),
+        }
         title = f"{len(pixels)} px, {len(detector.detect(path)):,} objects"
         report(title, race(ours | peers, 7), list(ours))
 

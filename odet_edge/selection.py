@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from odet_edge.area import Polygons, no_georeference
 from odet_edge.detections import Detections
 from odet_edge.errors import OptionError
 from odet_edge.geometry.earth import lonlat_bounds
 from odet_edge.options import parse_length
 from odet_edge.scenes import SceneInfo
-from odet_edge.scenes.area import Polygons, no_georeference
 
 
 def select(

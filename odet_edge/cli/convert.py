@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 from odet_edge import formats
+from odet_edge.area import read_polygons
 from odet_edge.cli.console import say
 from odet_edge.cli.shared import overwrite_option
 from odet_edge.cli.totals import Totals, describe
@@ -22,7 +23,6 @@ from odet_edge.formats.joining import joined, warn_of_overlap
 from odet_edge.loading import LOADABLE_SUFFIXES, load_with
 from odet_edge.loading.scene_search import SceneSearch
 from odet_edge.options import Options, parse_length
-from odet_edge.scenes.area import read_polygons
 from odet_edge.scenes.sources import RESULT_MARK
 from odet_edge.selection import select
 from odet_edge.vectors import layer_files

@@ -7,6 +7,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from odet_edge.area import read_polygons
 from odet_edge.cli.console import say
 from odet_edge.cli.destinations import Destinations
 from odet_edge.cli.shared import model_option, overwrite_option, provider_option, threads_option
@@ -18,7 +19,6 @@ from odet_edge.inference.passes import Progress
 from odet_edge.inference.side_by_side import Pending, side_by_side
 from odet_edge.options import STRETCHES, UNITS, Options
 from odet_edge.scenes import open_scene
-from odet_edge.scenes.area import read_polygons
 from odet_edge.scenes.folders import list_scenes
 from odet_edge.scenes.mosaic import MosaicPath
 

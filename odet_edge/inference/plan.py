@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from odet_edge.area import Area
 from odet_edge.errors import OptionError
 from odet_edge.inference.tiling import Tile, Tiling
 from odet_edge.options import Options
 from odet_edge.scenes import Scene, Window
-from odet_edge.scenes.area import Area
 from odet_edge.spec import ModelSpec
 
 log = logging.getLogger(__name__)

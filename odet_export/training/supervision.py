@@ -50,8 +50,8 @@ def unlabelled_map(objects: Objects, unlabelled_below: np.ndarray, side: int) ->
 
     boxes, labels, _ = objects.take(objects.ignored)
     for outline, label, length in zip(_outlines(boxes), labels, boxes[:, 2], strict=True):
-        excused = _LENGTH_SLACK * (length + CELL)
-        cv2.fillConvexPoly(lengths[label], outline, excused, shift=_SUBPIXEL_BITS)
+        ignored_below = _LENGTH_SLACK * (length + CELL)
+        cv2.fillConvexPoly(lengths[label], outline, ignored_below, shift=_SUBPIXEL_BITS)
     return lengths
 
 

@@ -6,8 +6,8 @@ import pytest
 import shapely
 
 from odet_edge import OdetError, load
+from odet_edge.area import Area
 from odet_edge.scenes import Window, open_scene
-from odet_edge.scenes.area import Area
 from odet_edge.selection import select
 from tests.edge.made_up import made_up
 from tests.edge.test_vectors import reproject, write_layer
