@@ -10,9 +10,11 @@ from odet_edge.inference.network import Candidates, Network
 from odet_edge.spec import ModelSpec
 
 REQUIRED = {"float32": 0.98, "float16": 0.90, "int8": 0.90}
-_FEWEST_BOXES, _MOST_BOXES = 5, 200  # in a window
+_FEWEST_BOXES = 5  # in a window
+_MOST_BOXES = 200  # in a window, so that one crowded window does not decide
 _FEWEST_IN_ALL = 30  # so that one tie that breaks the other way is not a failure
-_MOST_CANDIDATES, _SPARE_CANDIDATES = 4000, 500
+_MOST_CANDIDATES = 4000  # that go into NMS: a threshold of 0 gives one for every point
+_SPARE_CANDIDATES = 500  # that the other side may offer, as near ties change places
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,11 @@ class Agreement:
         return (1 - self.share) + (1 - self.mean_iou) + self.mean_score_gap
 
     def __str__(self) -> str:
+        windows = "1 window" if self.window_count == 1 else f"{self.window_count} windows"
         return (
-            f"agreement with PyTorch: {self.share:.1%} of {self.box_count:,} boxes in "
-            f"{self.window_count} windows ({self.required:.0%} needed); mean IoU "
-            f"{self.mean_iou:.4f}, mean score gap {self.mean_score_gap:.4f}"
+            f"agreement with PyTorch: {self.share:.1%} of {self.box_count:,} boxes in {windows} "
+            f"({self.required:.0%} needed); mean IoU {self.mean_iou:.4f}, "
+            f"mean score gap {self.mean_score_gap:.4f}"
         )
 
 
@@ -49,12 +52,15 @@ class Check:
     """
 
     def __init__(self, reference: Network, spec: ModelSpec, windows: Sequence[np.ndarray]) -> None:
-        self._spec, self._windows = spec, windows
+        self._spec = spec
+        self._windows = windows
         self._expected = [_candidates(reference, window) for window in windows]
         self._counts = [len(_best_boxes(found, spec, 0).scores) for found in self._expected]
 
     def __call__(self, export: Network, window_count: int | None = None) -> Agreement:
-        spec, windows, matches = self._spec, self._windows[:window_count], []
+        spec = self._spec
+        windows = self._windows[:window_count]
+        matches = []
         # Only if need be: which background a two-stage model happens to propose is all but random.
         is_sparse = sum(self._counts[:window_count]) < _FEWEST_IN_ALL
         fewest = max(_FEWEST_BOXES, _FEWEST_IN_ALL // len(windows)) if is_sparse else 0
@@ -67,9 +73,18 @@ class Check:
                 offered = best(theirs, 2 * depth + _SPARE_CANDIDATES)
                 matches.append(match(wanted, offered, TOLERANCES[spec.precision]))
         found, iou, gap = map(np.concatenate, zip(*matches, strict=True))
-        share, mean_iou, mean_gap = (float(v.mean()) if len(v) else 0.0 for v in (found, iou, gap))
-        required = REQUIRED[spec.precision]
-        return Agreement(share, required, len(found), len(windows), mean_iou, mean_gap)
+        return Agreement(
+            share=_mean(found),
+            required=REQUIRED[spec.precision],
+            box_count=len(found),
+            window_count=len(windows),
+            mean_iou=_mean(iou),
+            mean_score_gap=_mean(gap),
+        )
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else 0.0
 
 
 def _candidates(network: Network, window: np.ndarray) -> Candidates:

@@ -32,7 +32,8 @@ from odet_export.torch_network import TorchNetwork
 
 log = logging.getLogger(__name__)
 
-_WINDOWS, _SEARCH_WINDOWS = 120, 8
+_WINDOWS = 120  # of 512 px: about 30 megapixels
+_SEARCH_WINDOWS = 8  # for each of the many trials in the search for sensitive layers
 _CHECKED_SHARE = 5  # one window in this many is kept back from calibration
 _CLOSE_ENOUGH = 0.97  # below this agreement, INT8 looks for layers to leave in float
 _SEARCH_ROUNDS = 3
@@ -88,7 +89,8 @@ def export_onnx(
                 graph = quantizer.quantize()
     if check and agreement and (lean := without_background(graph, windows[kept_back:], spec, load)):
         if (its_agreement := check(load(lean))).holds:
-            graph, agreement = lean, its_agreement
+            graph = lean
+            agreement = its_agreement
             log.info("background proposals are dropped")
         else:
             log.info("every proposal is kept, as the agreement needs them")

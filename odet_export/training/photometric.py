@@ -15,7 +15,9 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
     """The crop as another sensor, light or stretch might have shown it."""
     is_grey = np.array_equal(pixels[::8, ::8, 0], pixels[::8, ::8, 2])
     if rng.random() < amounts.grey and not is_grey:
-        pixels, is_grey = cv2.transform(pixels, np.tile(rng.dirichlet(_LUMA * 12), (3, 1))), True
+        weights = rng.dirichlet(_LUMA * 12)  # panchromatic bands differ from sensor to sensor
+        pixels = cv2.transform(pixels, np.tile(weights, (3, 1)))
+        is_grey = True
     if rng.random() < amounts.speckle:
         return _as_radar(pixels, rng)
     if amounts.hue and rng.random() < amounts.hue:

@@ -47,7 +47,8 @@ def validate(
 
 def with_best_thresholds(spec: ModelSpec, scores: Sequence[Scores]) -> ModelSpec:
     """By mean F1 over the datasets, each charged with the false boxes of those that are empty."""
-    curves, own = [], {}
+    curves = []
+    own = {}
     for name in spec.classes:
         rankings = [each.rankings[name] for each in scores if name in each.rankings]
         if not any(ranking.hits.any() for ranking in rankings):

@@ -14,13 +14,17 @@ import torch
 from PIL import Image
 
 from odet_edge import Detector, OdetError
+from odet_edge.spec import Skipping
 from odet_export import cli
 from odet_export.checkpoint import Checkpoint
 from odet_export.export.exporter import Source, export_onnx
 from odet_export.export.images import sample_windows
+from odet_export.export.skipping import measure_skipping
 from odet_export.published import config as configs
 from odet_export.published.zoo import ZOO
 from odet_export.sources import load_checkpoint
+from tests.edge.test_scales import SPEC as BLOBS_SPEC
+from tests.edge.test_scales import NearSightedNetwork
 from tests.support import HARBOUR, ROOT, assert_refused, f1, invoke, local_server, run
 
 COCO_OF_B = {"images": [{"id": 1, "file_name": "b.png"}], "annotations": [], "categories": []}
@@ -291,3 +295,17 @@ def test_an_export_replaces_only_its_own_unedited_model():
     assert_refused(export("a/best.pt", "-o", "best.onnx"), "--overwrite")
     assert export("b/best.pt", "--overwrite").exit_code == 0
     assert Detector("best.onnx").spec.architecture == "edge-n"
+
+
+@pytest.mark.parametrize(
+    ("side", "spacing", "is_skipped"),
+    [(12, 32, True), (1, 32, False), (12, 256, False)],
+    ids=["safe", "objects too thin to show", "too few objects"],
+)
+def test_skipping_is_on_only_where_it_was_measured_to_be_safe(side, spacing, is_skipped):
+    pixels = np.full((1024, 1024, 3), 20, "u1")
+    for x, y in np.mgrid[8:1024:spacing, 8:1024:spacing].reshape(2, -1).T:
+        pixels[y : y + side, x : x + 12, 0] = 255
+    Image.fromarray(pixels).save("boats.png")
+    skipping = measure_skipping(NearSightedNetwork(), BLOBS_SPEC, ["boats.png"])
+    assert skipping == (Skipping(skipping.threshold, 0, 1024) if is_skipped else None)
