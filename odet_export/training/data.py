@@ -127,7 +127,7 @@ def _classes_named_in(recipe: Recipe) -> set[str]:
     for whole, parts in recipe.class_parts.items():
         names.update([whole, *parts])
     for source in recipe.datasets:
-        names.update(source.focus or ())
+        names.update(set(source.focus or ()) - {FALSE_ALARM})
         names.update(source.labelled or ())
         names.update(source.labelled_from)
     return names

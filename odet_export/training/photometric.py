@@ -20,6 +20,8 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
         is_grey = True
     if rng.random() < amounts.speckle:
         return _as_radar(pixels, rng)
+    if amounts.sidelobes and rng.random() < amounts.sidelobes:
+        pixels = _with_sidelobes(pixels, rng)
     if amounts.hue and rng.random() < amounts.hue:
         pixels = cv2.transform(pixels, np.eye(3)[rng.permutation(3)])
     if rng.random() < amounts.colour:
@@ -84,6 +86,18 @@ def _as_radar(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     speckle = cv2.resize(_speckle(grain, rng), (side, side))
     amplitude = backscatter * speckle * rng.uniform(20, 90) / backscatter.mean()
     return np.repeat(_to_bytes(amplitude)[..., None], 3, axis=2)
+
+
+def _with_sidelobes(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    """Radar's bright spots made brighter: each is clipped to white, blooms, and throws a cross."""
+    floor = max(rng.uniform(0.4, 0.8) * pixels.max(), 2 * np.median(pixels[::4, ::4]))
+    excess = np.maximum(pixels[..., 1] - np.float32(floor), 0) * np.float32(rng.uniform(2, 10))
+    glow = cv2.GaussianBlur(excess, (5, 5), rng.uniform(0.4, 0.9))
+    # A sinc's envelope falls with the distance. Only the strongest scatterers show it.
+    arm = rng.uniform(0, 0.25) / (1 + np.abs(np.arange(-24, 25, dtype=np.float32)))
+    peaks = np.where(excess >= cv2.dilate(excess, np.ones((7, 7))), 4 * excess, 0)
+    glow += cv2.filter2D(peaks, -1, arm[None]) + cv2.filter2D(peaks, -1, arm[:, None])
+    return _to_bytes(pixels + glow[..., None])
 
 
 def _speckle(side: int, rng: Generator) -> np.ndarray:

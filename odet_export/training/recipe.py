@@ -52,6 +52,7 @@ class Augmentation(_Section):
     grey: Share = 0.15
     degrade: Share = 0.15
     speckle: Share = 0
+    sidelobes: Share = 0
     background: Share = 0.15
     blank: Share = 0.02
 
