@@ -132,6 +132,8 @@ def test_the_recipes_choice_of_box_loss():
     assert loss(auxiliary_weight=0) == pytest.approx(0, abs=1e-3)  # blind to a square's angle
     assert loss() == pytest.approx(0.1 * 0.5, abs=1e-3)
     assert loss(angle_weight=3) == pytest.approx(0.3 * 0.5, abs=1e-3)
+    overlap = polygon_iou(polygon(turned[0]), polygon(truth[0]))
+    assert loss(auxiliary_weight=0, iou_weight=2) == pytest.approx(2 * (1 - overlap), abs=1e-3)
     assert loss(box="smooth_l1") == pytest.approx(0.5 / 5)
 
 

@@ -22,11 +22,12 @@ class Objective(BaseModel):
 
     box: Literal["probiou", "smooth_l1"] = "probiou"
     auxiliary_weight: Weight = 0.1
+    iou_weight: Weight = 0
     angle_weight: Weight = 1
     matching: Literal["exact", "sampled"] = "exact"
 
     def iou(self, a: Tensor, b: Tensor) -> Tensor:
-        """The IoU of `[N, 5]` pairs. It only decides matches: no loss is computed from it."""
+        """The IoU of `[N, 5]` pairs, as it decides matches."""
         return paired_iou(a, b) if self.matching == "exact" else sampled_iou(a, b)
 
     def box_loss(self, boxes: Tensor, truth: Tensor, errors: Tensor, angle_from: int = 4) -> Tensor:
@@ -38,7 +39,10 @@ class Objective(BaseModel):
         if self.box == "smooth_l1":
             return code_loss / errors.shape[1]
         # ProbIoU cannot see the angle of a square, nor pull in a box that is far off.
-        return 1 - probiou(boxes, truth) + self.auxiliary_weight * code_loss
+        loss = 1 - probiou(boxes, truth) + self.auxiliary_weight * code_loss
+        if self.iou_weight:  # where a box's place is in doubt, ProbIoU alone favours a large one
+            loss = loss + self.iou_weight * (1 - paired_iou(boxes, truth))
+        return loss
 
 
 def smooth_l1(errors: Tensor) -> Tensor:
