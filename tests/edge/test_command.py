@@ -16,7 +16,7 @@ from odet_edge import Detector, OdetError
 from odet_edge.helper.messages import options_of, scene_of
 from odet_edge.inference.model_file import locate
 from odet_edge.scenes import open_scene
-from tests.support import BIN, HARBOUR, assert_refused, assert_same, invoke, write_raster
+from tests.support import BIN, HARBOUR, ROOT, assert_refused, assert_same, invoke, write_raster
 
 
 def features(path):
@@ -59,7 +59,8 @@ def test_score_and_classes():
     def count(*options):
         return len(json.loads(invoke("detect", HARBOUR, "-o", "-", *options).stdout)["features"])
 
-    assert count("--score", 0, "-m", "sar-ships") > 1000  # a threshold, and not "the default"
+    # A threshold, and not "the default". This model has no coarse pass to drop boxes as parts.
+    assert count("--score", 0, "-m", ROOT / "tests/releases/0.1.0/model.onnx") > 1000
     assert (count("--classes", "Ship, plane"), count("--classes", "plane")) == (12, 0)
 
 

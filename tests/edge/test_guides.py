@@ -31,16 +31,16 @@ def read_csv(path):
 
 
 def test_ships_in_a_sentinel_1_product(harbour):
-    # The product's pixels are 10 m, so the sample is halved to give its ships possible lengths.
-    product = zipped(sentinel_1("S1A_IW_GRDH.SAFE", harbour[::2, ::2]))
-    true_ships = SHIPS * [0.5, 0.5, 0.5, 0.5, 1]
+    # The product's pixels are 10 m, so the sample is shrunk to give its ships possible lengths.
+    product = zipped(sentinel_1("S1A_IW_GRDH.SAFE", harbour[1::3, 1::3]))
+    true_ships = SHIPS / [3, 3, 3, 3, 1]
     Path("archive").mkdir()
     for name in ("monday.zip", "tuesday.zip"):
         shutil.copy(product, f"archive/{name}")
-    # The mask reaches past the coast to column 190, so that it hides three ships.
-    land = shapely.box(2.9, 49.9, 3 + 190 * 14e-5, 50.1)
+    # The mask reaches past the coast to column 127, so that it hides three ships.
+    land = shapely.box(2.9, 49.9, 3 + 127 * 14e-5, 50.1)
     geopandas.GeoSeries([land], crs=4326).to_file("land.gpkg")
-    at_sea = true_ships[true_ships[:, 0] > 190]
+    at_sea = true_ships[true_ships[:, 0] > 127]
 
     guide = Guide("sentinel-1-ships.md").follow()
 
@@ -50,7 +50,9 @@ def test_ships_in_a_sentinel_1_product(harbour):
         assert np.hypot(*(ships.boxes[:, :2] - [x, y]).T).min() < 3
     assert "data:image/" in Path("report.html").read_text(encoding="utf-8")
     large_lengths = [float(row["length_m"]) for row in read_csv("large-ships.csv")]
-    assert large_lengths == pytest.approx(ships.length_m[ships.length_m <= 400], abs=0.01)
+    is_large = (ships.length_m >= 200) & (ships.length_m <= 400)
+    assert 0 < is_large.sum() < len(ships)
+    assert large_lengths == pytest.approx(ships.length_m[is_large], abs=0.01)
     assert [len(found) for found in odet_edge.load("all-ships.gpkg")] == [len(ships)] * 2
 
 

@@ -117,7 +117,7 @@ def test_grey_forms(detector, harbour):
 def test_palettes_are_looked_up(detector, colour):
     image = Image.fromarray(colour).quantize()
     expected = detector.detect(image.convert("RGB"), pixel_size=0.5)
-    path = write_raster("a.tif", np.asarray(image), photometric="palette")
+    path = write_raster("a.tif", np.asarray(image), photometric="palette", crs=None)
     with rasterio.open(path, "r+") as file:
         file.write_colormap(1, dict(enumerate(np.reshape(image.getpalette(), (-1, 3)).tolist())))
     for form in (image, saved(image, "a.png"), path):
