@@ -136,15 +136,15 @@ class Detector:
         options = Options(score, **settings)
 
         def search(
-            source: SceneSource, progress: Progress | None, *, shares_cores: bool
+            source: SceneSource, progress: Progress | None, scenes_at_once: int
         ) -> Detections:
             with open_scene(source, options) as scene:
-                return self.run(scene, options, progress, shares_cores=shares_cores)
+                return self.run(scene, options, progress, scenes_at_once)
 
         if isinstance(scenes, str | PathLike):
             raise OptionError("detect_many takes a list of scenes, not one path")
         if not isinstance(scenes, Collection):
-            yield from (search(_snapshot(scene), None, shares_cores=False) for scene in scenes)
+            yield from (search(_snapshot(scene), None, 1) for scene in scenes)
             return
         with closing(side_by_side(search, scenes, self._network.concurrency)) as pending:
             yield from (result(None) for _, result in pending)
@@ -154,17 +154,16 @@ class Detector:
         scene: Scene,
         options: Options,
         progress: Progress | None = None,
-        *,
-        shares_cores: bool = False,
+        scenes_at_once: int = 1,
     ) -> Detections:
-        """`detect`, on a scene that is already open. It `shares_cores` if others run beside it."""
+        """`detect`, on an open scene, which may be one of several that share the cores."""
         record = self.record(options)
         scene.expect_sensors(self.spec.gsd_ranges)
         if options.length is not None:
             require_metres(scene.info)
         if scene.georeference and options.height is None:
             _say_rpc_height(scene.name, scene.georeference.rpc_height)
-        workers = self._network.workers(shares_cores=shares_cores)
+        workers = self._network.workers(scenes_at_once)
         found = Pipeline(self._network, self.spec, options, workers).run(scene, progress)
         if not len(found) and (cause := scene.why_blank()):
             log.warning("%s: %s", scene.name, cause)

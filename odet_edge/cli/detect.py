@@ -160,18 +160,17 @@ def detect(
     if resume and destinations.folder is None:
         raise OptionError("--resume needs a folder for -o, where each scene has its own file")
 
-    def search(path: Path, progress: Progress | None, *, shares_cores: bool) -> Detections:
+    def search(path: Path, progress: Progress | None, scenes_at_once: int) -> Detections:
         with open_scene(path, options) as scene:
             destinations.check(scene.info)
-            return detector.run(scene, options, progress, shares_cores=shares_cores)
+            return detector.run(scene, options, progress, scenes_at_once)
 
     wanted = [path for path in paths if not (resume and destinations.is_finished(path, record))]
     skipped = len(paths) - len(wanted)
-    at_once = min(len(wanted), detector.network.concurrency) or 1
     totals = Totals()
     failed = 0
     hidden = None if len(paths) > 1 else True  # None: unless this is a terminal
-    with closing(side_by_side(search, wanted, at_once)) as pending:
+    with closing(side_by_side(search, wanted, detector.network.concurrency)) as pending:
         for path, result in tqdm(
             pending, total=len(wanted), unit="scene", leave=False, disable=hidden
         ):

@@ -56,15 +56,14 @@ class OnnxNetwork:
     def __call__(self, pixels: np.ndarray, score_threshold: float) -> Candidates:
         return self._search(pixels, score_threshold, self._threads)
 
-    def workers(self, *, shares_cores: bool = False) -> Workers:
-        """For one scene. If it `shares_cores` with other scenes, their windows count too."""
+    def workers(self, scenes_at_once: int = 1) -> Workers:
+        """For one of this many scenes that share the cores."""
         # A network that takes every core for one window still gains from one being read meanwhile.
-        count = max(self.concurrency, min(self._threads, 2))
+        threads = max(self.concurrency, min(self._threads, 2))
         if self._provider.is_accelerator:
-            count = max(count, self._threads)  # reading is the slow part
-        if shares_cores:
-            return Workers(count, lambda _: self._shared_by(self.concurrency))
-        return Workers(count, self._shared_by)
+            threads = max(threads, self._threads)  # reading is the slow part
+        share = ceil(threads / scenes_at_once)
+        return Workers(share, lambda windows: self._shared_by(windows * scenes_at_once))
 
     def _shared_by(self, windows: int) -> Network:
         """The network for this many threads that call it at once."""

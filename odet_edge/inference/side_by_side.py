@@ -2,11 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import CancelledError
-from functools import partial
 from threading import Event
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from odet_edge.detections import Detections
 from odet_edge.inference.passes import Progress
@@ -14,27 +13,23 @@ from odet_edge.inference.workers import executor_of
 from odet_edge.scenes import SceneSource
 
 Source = TypeVar("Source", bound=SceneSource)
-Searched = TypeVar("Searched", bound=SceneSource, contravariant=True)
 Pending = Callable[[Progress | None], Detections]  # gives a scene's result, or raises its error
 
 _SMALL_FILE_BYTES = 4 << 20  # a few windows at most, even as a JPEG
 _QUEUED_PER_THREAD = 4  # so that one slow scene does not leave the other threads idle
 
 
-class Search(Protocol[Searched]):
-    def __call__(
-        self, scene: Searched, progress: Progress | None, /, *, shares_cores: bool
-    ) -> Detections: ...
-
-
 def side_by_side(
-    search: Search[Source], scenes: Iterable[Source], threads: int
+    search: Callable[[Source, Progress | None, int], Detections],
+    scenes: Collection[Source],
+    cores: int,
 ) -> Generator[tuple[Source, Pending]]:
     """Each scene in order, with a call for its result.
 
-    Small files are searched ahead, on other threads. Any other scene is searched in that call,
-    with every core and the call's `progress`.
+    `search(scene, progress, scenes_at_once)` runs ahead on other threads for small files. For any
+    other scene it runs in that call, with every core and the call's `progress`.
     """
+    threads = max(1, min(cores, len(scenes)))
     closed = Event()
 
     def stop_if_closed(done: int, total: int) -> None:
@@ -42,8 +37,11 @@ def side_by_side(
             raise CancelledError
 
     def start(scene: Source) -> Pending:
-        future = executor.submit(search, scene, stop_if_closed, shares_cores=True)
+        future = executor.submit(search, scene, stop_if_closed, threads)
         return lambda progress: future.result()
+
+    def defer(scene: Source) -> Pending:
+        return lambda progress: search(scene, progress, 1)
 
     queued: deque[tuple[Source, Pending]] = deque()
     # One thread more than cores, as one is usually waiting for the interpreter.
@@ -54,7 +52,7 @@ def side_by_side(
                     queued.append((scene, start(scene)))
                     most_queued = _QUEUED_PER_THREAD * threads
                 else:
-                    queued.append((scene, partial(search, scene, shares_cores=False)))
+                    queued.append((scene, defer(scene)))
                     most_queued = 0
                 while len(queued) > most_queued:
                     yield queued.popleft()
