@@ -26,6 +26,7 @@ from odet_export.training.recipe import Recipe
 from odet_export.training.run_folder import RunFolder
 from odet_export.training.schedule import Schedule
 from odet_export.training.start import first_checkpoint
+from odet_export.training.threads import on_fastest_threads
 from odet_export.training.trainer import Trainer
 from odet_export.training.validation import validate
 
@@ -100,8 +101,11 @@ class Run:
         schedule = self._schedule
         saved_at = monotonic()
         losses = []  # of each step since then
+        batches = self._loader()
+        if self._process.device.type == "cpu":
+            batches = on_fastest_threads(batches)
         with self._progress_bar() as bar:
-            for batch in self._loader():
+            for batch in batches:
                 learning_rate = self._recipe.learning_rate * schedule.rate_factor()
                 losses.append(self._trainer.step(batch, learning_rate))
 
