@@ -10,13 +10,12 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 
 from benchmarks.accuracy import average_precisions
 from benchmarks.eager import in_pytorch
 from benchmarks.fitting import fit
 from benchmarks.interfaces import COMMAND
-from benchmarks.scenes import rgb
+from benchmarks.scenes import grid, rgb
 from benchmarks.timing import race, report
 from odet_edge import Detector
 from odet_edge.datasets import read_dataset
@@ -49,7 +48,7 @@ def radar_scene(ssdd):
     """1024 px of SSDD's validation images."""
     images = (rgb(image.path) for image in read_dataset(ssdd, "val"))
     chips = [image[:CHIP, :CHIP] for image in images if min(image.shape[:2]) >= CHIP]
-    return np.vstack([np.hstack(chips[start : start + 4]) for start in range(0, 16, 4)])
+    return grid(chips, 1024)
 
 
 def from_faster_rcnn(ssdd, corpus):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 COMMAND = Path(sys.executable).with_name("odet-edge")
@@ -27,3 +28,12 @@ def ask(process, data=b"", **members):
     while b'"event":"result"' not in (reply := process.stdout.readline())[:40]:
         assert reply
         assert b'"event":"error"' not in reply[:40], reply
+
+
+def each_interface(detector, process, path):
+    """A call that searches one file, for each way that users have. `process` is a `helper`."""
+    return {
+        "Python": partial(detector.detect, path),
+        "helper": partial(ask, process, path=str(path)),
+        "command": partial(command, "detect", path),
+    }

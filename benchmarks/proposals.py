@@ -10,6 +10,7 @@ from PIL import Image
 
 from benchmarks.accuracy import average_precisions
 from benchmarks.peers import oriented_det as peer
+from benchmarks.scenes import grid
 from benchmarks.timing import race, report
 from odet_edge import Detector
 from odet_edge.datasets import read_dataset
@@ -36,7 +37,7 @@ def time_as_published(path, config, ssdd, images):
     tiles = [
         np.asarray(Image.open(image.path).convert("RGB").crop((0, 0, 256, 256))) for image in images
     ]
-    window = np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 16, 4)])
+    window = grid(tiles, 1024)
     model = peer.load(path, copy.with_suffix(".json"))
     theirs = peer.onnx_detector(model, config, window, path.with_name("theirs.onnx"))
     ours = Detector(file, "cpu")

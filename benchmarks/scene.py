@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.eager import in_pytorch
-from benchmarks.interfaces import ask, command, helper
+from benchmarks.interfaces import each_interface, helper
 from benchmarks.peers import openvino, ultralytics
 from benchmarks.scenes import mosaic, write_geotiff
 from benchmarks.timing import race, report
@@ -40,11 +40,7 @@ def yolo_contenders(whole, headless, pixels):
 def against_peers(detector, pixels, yolo):
     path = write_geotiff("plain.tif", pixels)
     with helper() as process:
-        ours = {
-            "Python": partial(detector.detect, path),
-            "helper": partial(ask, process, path=str(path)),
-            "command": partial(command, "detect", path),
-        }
+        ours = each_interface(detector, process, path)
         peers = {
             "starter in PyTorch eager": in_pytorch("starter", path),
             **yolo_contenders(*yolo, pixels),

@@ -21,12 +21,12 @@ def rgb(path):
 def mosaic(folder, side):
     """A square of real imagery: the top left 1024 px of each large enough image, in turn."""
     images = map(rgb, find_scenes([folder]))
-    return _grid([image[:1024, :1024] for image in images if min(image.shape[:2]) >= 1024], side)
+    return grid([image[:1024, :1024] for image in images if min(image.shape[:2]) >= 1024], side)
 
 
 def open_sea(sea_folder, boats, side):
     """Pictures of empty sea side by side, with a picture of boats in three places."""
-    pixels = _grid([rgb(path) for path in find_scenes([sea_folder])], side)
+    pixels = grid([rgb(path) for path in find_scenes([sea_folder])], side)
     boats = rgb(boats)[:_SEA_SIDE, :_SEA_SIDE]
     for x, y in (0.1, 0.2), (0.7, 0.4), (0.4, 0.8):
         top, left = int(y * side), int(x * side)
@@ -34,7 +34,8 @@ def open_sea(sea_folder, boats, side):
     return pixels
 
 
-def _grid(tiles, side):
+def grid(tiles, side):
+    """Square tiles in reading order, repeated if need be, as a square of this side."""
     count = -(-side // len(tiles[0]))
     rows = [[tiles[(y * count + x) % len(tiles)] for x in range(count)] for y in range(count)]
     return np.vstack([np.hstack(row) for row in rows])[:side, :side].copy()

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 
-from benchmarks.interfaces import ask, command, helper
+from benchmarks.interfaces import each_interface, helper
 from benchmarks.scenes import GRD_SHAPE, open_sea, radar_sea, write_geotiff
 from benchmarks.timing import race, report
 from odet_edge import Detector, rotated_iou
@@ -25,11 +25,7 @@ def on_open_sea(detector, corpus, data):
     pixels = open_sea(corpus / "sea/val/images", data / "rasters/marina.tif", 8192)
     path = write_geotiff("sea.tif", pixels)
     with helper() as process:
-        ours = {
-            "Python": partial(detector.detect, path),
-            "helper": partial(ask, process, path=str(path)),
-            "command": partial(command, "detect", path),
-        }
+        ours = each_interface(detector, process, path)
         others = {"Python, exhaustive": partial(detector.detect, path, exhaustive=True)}
         others |= yolo_contenders(*export_yolo(), pixels)
         counts = len(ours["Python"]()), len(others["Python, exhaustive"]())
