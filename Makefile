@@ -71,10 +71,11 @@ starter: runs/starter-data
 # The datasets side by side, with the false alarms that the present starter gives in four of them.
 runs/starter-data: | $(DEV)/.installed
 	rm -rf $@.new && mkdir -p $@.new
-	ln -s $(abspath $(addprefix $(CORPUS)/,$(STARTER_SETS)) $(DATA)/ssdd) $@.new
+	ln -s $(abspath $(addprefix $(CORPUS)/,$(STARTER_SETS)) $(DATA)/aerial $(DATA)/ssdd) $@.new
 	odet-export mine $(CORPUS)/sea-unlabelled --unlabelled -o $@.new/mined/sea-unlabelled
 	odet-export mine $(CORPUS)/towns --classes plane,ship,harbor,storage-tank -o $@.new/mined/towns
-	odet-export mine $(CORPUS)/dota-scenes --classes plane,tennis-court -o $@.new/mined/dota-scenes
+	odet-export mine $(CORPUS)/dota-scenes --classes plane,tennis-court,storage-tank \
+		-o $@.new/mined/dota-scenes
 	odet-export mine $(CORPUS)/land -o $@.new/mined/land
 	mv $@.new $@
 

@@ -15,7 +15,7 @@ from odet_edge.scenes import Window
 from odet_edge.spec import CoarsePass
 from odet_export.training.corpus import Corpus, Objects
 from odet_export.training.image_cache import Pixels
-from odet_export.training.photometric import blank_crop, cast_shadows, vary_appearance
+from odet_export.training.photometric import blank_crop, cast_shadows, paint, vary_appearance
 from odet_export.training.placement import View, draw_matrix, draw_reduction, draw_view
 from odet_export.training.recipe import Augmentation
 from odet_export.training.supervision import supervise, unlabelled_map
@@ -86,6 +86,8 @@ class Cropper:
         objects = _objects_in_view(self.corpus.objects(index), size, matrix, side)
         unlabelled_below = self.corpus.unlabelled_below * view.scale
         taught, unlabelled = supervise(objects, unlabelled_below, side, self.coarse_pass, rng)
+        if self.amounts.paint and len(taught.boxes) and rng.random() < self.amounts.paint:
+            pixels = paint(pixels, taught.boxes, rng)
         if self.amounts.shadow and len(taught.boxes) and rng.random() < self.amounts.shadow:
             pixels = cast_shadows(pixels, taught.boxes, rng)
         return Crop(pixels, taught.boxes, taught.labels, unlabelled)

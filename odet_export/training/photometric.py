@@ -8,6 +8,7 @@ from odet_edge.geometry import box_corners
 from odet_export.training.recipe import Augmentation
 
 _LUMA = np.array([0.299, 0.587, 0.114])
+_PAINT_CONTRAST = 40  # levels of grey: more than the texture of a road
 _RELIEF_SHARE = 0.4  # of blank crops: radar datasets of ships show few hills
 
 
@@ -22,6 +23,8 @@ def vary_appearance(pixels: np.ndarray, amounts: Augmentation, rng: Generator) -
         return _as_radar(pixels, rng)
     if amounts.sidelobes and rng.random() < amounts.sidelobes:
         pixels = _with_sidelobes(pixels, rng)
+    if amounts.sharpen and rng.random() < amounts.sharpen:
+        pixels = _sharpen(pixels, rng)
     if amounts.hue and rng.random() < amounts.hue:
         pixels = cv2.transform(pixels, np.eye(3)[rng.permutation(3)])
     if rng.random() < amounts.colour:
@@ -51,6 +54,24 @@ def cast_shadows(pixels: np.ndarray, boxes: np.ndarray, rng: Generator) -> np.nd
         cv2.fillConvexPoly(shade, body.round().astype(np.int32), 0)
     darkening = cv2.blur(shade, (3, 3)) * np.float32(rng.uniform(0.3, 0.7) / 255)
     return _to_bytes(pixels * (1 - darkening[..., None]))
+
+
+def paint(pixels: np.ndarray, boxes: np.ndarray, rng: Generator) -> np.ndarray:
+    """About half of the objects in other colours: most labelled buses and trucks are white."""
+    tints = np.ones(pixels.shape, np.float32)
+    for body in box_corners(boxes[rng.random(len(boxes)) < 0.5]):
+        cv2.fillConvexPoly(tints, body.round().astype(np.int32), rng.uniform(0.1, 1.1, 3).tolist())
+    # Only what is lighter than the ground takes the paint, or the box itself would show.
+    lightness = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    cover = ((lightness - np.median(lightness[::4, ::4])) / _PAINT_CONTRAST - 0.5).clip(0, 1)
+    return _to_bytes(pixels * (1 + cover[..., None] * (tints - 1)))
+
+
+def _sharpen(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    """An unsharp mask. Without it, a model takes blur as the sign of an enlarged object."""
+    amount = rng.uniform(0.5, 1.6)
+    blurred = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1, 2))
+    return cv2.addWeighted(pixels, 1 + amount, blurred, -amount, 0)
 
 
 def _recolour(pixels: np.ndarray, is_grey: bool, rng: Generator) -> np.ndarray:

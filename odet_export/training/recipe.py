@@ -48,7 +48,9 @@ class Augmentation(_Section):
     colour: Share = 0.8
     haze: Share = 0.12  # of those that change colour
     hue: Share = 0
+    paint: Share = 0
     shadow: Share = 0
+    sharpen: Share = 0
     grey: Share = 0.15
     degrade: Share = 0.15
     speckle: Share = 0

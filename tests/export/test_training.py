@@ -168,6 +168,24 @@ def test_a_kept_offset_points_the_same_way_in_every_crop(bars):
     )
 
 
+@pytest.mark.parametrize(("change", "is_on_object"), [("paint", True), ("shadow", False)])
+def test_paint_is_only_on_an_object_and_its_shadow_only_beside_it(change, is_on_object):
+    pixels = np.full((128, 128, 3), 90, np.uint8)
+    pixels[58:70, 44:84] = 240
+    cv2.imwrite("bus.png", pixels)
+    bus = LabelledImage(Path("bus.png"), np.array([[64.0, 64, 48, 18, 0]]), np.array(["bus"]), None)
+    corpus = Corpus([bus], ["bus"])
+    plain = Augmentation(**PLAIN, background=0, rotate=1e-9)  # so that no crop is resampled
+    changed_pixels = []
+    for seed in range(8):
+        before, after = (
+            Cropper(corpus, amounts).draw(128, np.random.default_rng(seed)).pixels
+            for amounts in (plain, plain.model_copy(update={change: 1}))
+        )
+        changed_pixels += before[(before != after).any(axis=2), 0].tolist()
+    assert set(changed_pixels) == {240 if is_on_object else 90}
+
+
 def test_epochs_and_milestones(bars, monkeypatch):
     rates, step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *call: rates.append(call[-1]) or step(*call))
