@@ -17,6 +17,7 @@ from odet_edge.geometry.boxes import (
 
 _PAIRS_PER_PASS = 4096  # keeps the temporaries in cache
 _CELLS_PER_BLOCK = 1 << 20
+_MOST_PAIRS_WITHOUT_TREE = 100_000  # trying so many is quicker than building one
 
 
 def intersection_area(a: Array, b: Array) -> Array:
@@ -108,6 +109,8 @@ def overlapping_envelopes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...
 
 def nearby_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`[2, pairs]` rows of `a` and of `b`, for the boxes whose envelopes meet."""
+    if len(a) * len(b) <= _MOST_PAIRS_WITHOUT_TREE:
+        return np.array(overlapping_envelopes(envelopes(a), envelopes(b)))
     return shapely.STRtree(shapely.box(*envelopes(b))).query(shapely.box(*envelopes(a)))
 
 

@@ -94,7 +94,9 @@ def test_resume_redoes_only_what_is_missing_or_changed(archive):
     assert len(listing("out")) == 3
 
 
-@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jpg", "a.jp2", "jpeg.tif", "16.png"])
+@pytest.mark.parametrize(
+    "name", ["strips.tif", "tiles.tif", "jpeg.tif", "a.png", "16.png", "a.jpg", "a.jp2"]
+)
 @pytest.mark.parametrize("share", [0.001, 0.5, 0.95])
 def test_truncated_scenes(harbour, name, share):
     if name in ("a.png", "a.jpg"):
@@ -104,9 +106,11 @@ def test_truncated_scenes(harbour, name, share):
     else:
         profiles = {
             "a.jp2": {"driver": "JP2OpenJPEG"},
+            "strips.tif": {"tiled": False},
+            "tiles.tif": {"tiled": True},
             "jpeg.tif": {"compress": "jpeg", "tiled": True},
         }
-        write_raster(name, harbour, **profiles.get(name, {}))
+        write_raster(name, harbour, **profiles[name])
     os.truncate(name, int(os.path.getsize(name) * share))
     before = listing()
     assert_refused(invoke("detect", name, "-o", "out.json", "--preview", "p.png"), name)
