@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 # A class is searched for if its very longest objects span this many pixels; most are far shorter.
 FEWEST_PIXELS = 10
 _BLUR_PIXELS = 6  # at 30 m, radar draws a 350 m hull 500 m long
+_RULER_SPREAD = 5  # of a class's longest length to its shortest: cars and courts, but not ships
+_FEWEST_RULERS = 5  # so that a false alarm or two cannot set the scale
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ class ClassLimits:
         native = sqrt(np.prod(pixel_size))
         working = native / sqrt(np.prod(scene.info.scale))
         resolution = max(native, working)  # enlarging a scene shows nothing more
-        metres = [spec.class_lengths.get(name, (0, np.inf)) for name in spec.classes]
-        shortest, longest = np.array(metres, float).T
+        shortest, longest = _class_metres(spec)
         is_visible = longest >= FEWEST_PIXELS * resolution
         if options.scale is not None:  # the user knows better, or the georeference is wrong
             shortest[~is_visible] = 0
@@ -71,6 +72,30 @@ class ClassLimits:
         lengths = found.boxes[:, 2]
         is_long_enough = lengths >= self.shortest[found.labels]
         return found.take(is_long_enough & (lengths <= self.longest[found.labels]))
+
+
+def in_proportion(found: Candidates, spec: ModelSpec) -> Candidates:
+    """For a scene of unknown pixel size: without the boxes that are far too small beside the rest.
+
+    Objects that vary little in length are a ruler. Among a drone's cars, a person is no small car.
+    """
+    shortest, longest = _class_metres(spec)
+    sure = found.above(spec.thresholds())
+    counts = np.bincount(sure.labels, minlength=len(spec.classes))
+    is_ruler = (longest <= _RULER_SPREAD * shortest) & (counts >= _FEWEST_RULERS)
+    if not is_ruler.any():
+        return found
+    # Where rulers differ, the coarsest pixel size drops the fewest boxes.
+    pixel_size = max(
+        sqrt(shortest[label] * longest[label]) / np.median(sure.boxes[sure.labels == label, 2])
+        for label in np.flatnonzero(is_ruler)
+    )
+    return found.take(found.boxes[:, 2] >= shortest[found.labels] / pixel_size - _BLUR_PIXELS)
+
+
+def _class_metres(spec: ModelSpec) -> np.ndarray:
+    """A row of each class's shortest length, and a row of its longest."""
+    return np.array([spec.class_lengths.get(name, (0, np.inf)) for name in spec.classes], float).T
 
 
 def wanted_classes(spec: ModelSpec, options: Options) -> np.ndarray:

@@ -24,6 +24,10 @@ class Candidates(NamedTuple):
     def take(self, rows: Any) -> "Candidates":
         return Candidates(self.boxes[rows], self.scores[rows], self.labels[rows])
 
+    def above(self, thresholds: np.ndarray) -> "Candidates":
+        """Those that reach the threshold of their label."""
+        return self.take(self.scores >= thresholds[self.labels])
+
     def after_nms(self, spec: ModelSpec) -> "Candidates":
         """Best first, and without boxes that have no area."""
         real = self.take(has_area(self.boxes))

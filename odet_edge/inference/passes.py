@@ -60,6 +60,7 @@ class _Passes:
             whole = Window(0, 0, scene.width, scene.height)
             factor = self._coarse_pass.factor
             self._coarse_windows = CoarseWindows(search.tiling, whole, factor, plan.read)
+            self._coarse_search = search.for_coarse_pass(self._coarse_pass)
 
     def start(self, tile: Tile) -> Future[Candidates | None]:
         return self._executor.submit(self._work_on, tile, self._scene.prepare(tile.window))
@@ -74,13 +75,12 @@ class _Passes:
             if patch is not None:
                 coarse = reduced_patch(patch, tile.window, self._coarse_pass.factor)
                 screening = self._search.screen(tile, coarse)
-            shortest = self._coarse_pass.shortest / self._coarse_pass.factor
             for ready in self._coarse_windows.add(tile, coarse, is_wanted=screening.may_hold_large):
-                future = self._executor.submit(self._search, *ready, shortest=shortest)
+                future = self._executor.submit(self._coarse_search, *ready)
                 self.coarse_results.append((ready[0], future))
         if patch is None or tile.window not in self._searched:
             return None
-        return self._search(tile, patch, regions=screening.regions)
+        return self._search(tile, patch, screening.regions)
 
 
 def _with_boxes(results: Iterable[tuple[Tile, Candidates | None]]) -> list[View]:

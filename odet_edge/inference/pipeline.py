@@ -10,7 +10,7 @@ import numpy as np
 from odet_edge.detections import Detections
 from odet_edge.geometry import transform_boxes
 from odet_edge.inference import seams
-from odet_edge.inference.class_limits import ClassLimits, wanted_classes
+from odet_edge.inference.class_limits import ClassLimits, in_proportion, wanted_classes
 from odet_edge.inference.network import Candidates, Network
 from odet_edge.inference.passes import Progress, Views, run_passes
 from odet_edge.inference.plan import plan_tiles
@@ -68,7 +68,7 @@ class Pipeline:
         network = workers.network_for(threads)
         skipping = self._skipping if len(plan.read) > 1 else None  # one window is quick anyway
         search = WindowSearch(network, self.spec, self.tiling, self._thresholds(limits), skipping)
-        found = self._merged(run_passes(scene, plan, search, threads, progress), limits)
+        found = self._merged(run_passes(scene, plan, search, threads, progress), limits, scene)
 
         info = scene.info
         scale_x, scale_y = info.scale
@@ -76,13 +76,15 @@ class Pipeline:
         detections = Detections(boxes, found.scores, found.labels, self.spec.classes, info)
         return select(detections, self.options.aoi, self.options.exclude, self.options.length)
 
-    def _merged(self, views: Views, limits: ClassLimits) -> Candidates:
+    def _merged(self, views: Views, limits: ClassLimits, scene: Scene) -> Candidates:
         found = limits.possible(seams.merge(views.full, self.spec))
         if self.spec.coarse_pass is None:
             return found
         coarse = seams.merge(views.coarse, self.spec)
         coarse.boxes[:, :4] *= self.spec.coarse_pass.factor
-        found = merge_scales(found, limits.possible(coarse), self.spec)
+        found = merge_scales(found, limits.possible(coarse), self.spec, self._thresholds(limits))
+        if scene.pixel_size() is None and self.options.scale is None:
+            found = in_proportion(found, self.spec)
         return found.take(limits.wanted[found.labels])
 
     @property

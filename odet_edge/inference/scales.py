@@ -1,8 +1,9 @@
 """Merging the full pass's boxes with the coarse pass's, so that each object comes out once.
 
-1. Where both passes boxed one object, the better box stands.
-2. A large box that is filled with better boxes of its class is a row of them, and goes.
-3. Any other box inside a much larger one of its kind is a part of it, such as a plane's tail.
+1. A long box of the full pass loses score if the coarse pass, which sees more around it, doubts it.
+2. Where both passes boxed one object, the better box stands.
+3. A large box that is filled with better boxes of its class is a row of them, and goes.
+4. Any other box inside a much larger one of its kind is a part of it, such as a plane's tail.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,11 @@ from odet_edge.geometry.iou import overlapping_pairs
 from odet_edge.inference.network import Candidates
 from odet_edge.spec import CoarsePass, ModelSpec
 
+LEAST_SUPPORT = 0.1  # the lowest score of the coarse pass that counts in a box's favour
+_SUPPORT_IOU = 0.4  # low, as the coarse pass draws thin objects too wide
+_FULL_SAY_FROM = 2.5  # times the coarse pass's shortest: 30 px to the network, which it sees well
 _SAME_OBJECT_IOU = 0.6  # for boxes of two classes: a van is one pass's car and the other's truck
-_COARSE_HANDICAP = 0.1  # of score: the full pass fits an object that it sees whole more closely
+_COARSE_HANDICAP = 0.2  # of score: the full pass fits an object that it sees whole more closely
 _LEAST_INSIDE = 0.7  # of a part's area
 _LEAST_AREA_RATIO = 2  # of a whole to its part
 _ROW_COVER = 0.25  # of a large box's area: a tail covers less of a plane, and courts more of a club
@@ -28,11 +32,17 @@ class _Overlaps(NamedTuple):
     iou: np.ndarray
 
 
-def merge_scales(fine: Candidates, coarse: Candidates, spec: ModelSpec) -> Candidates:
-    """Both in pixels of the full resolution, and each after its own NMS. Gives the best first."""
+def merge_scales(
+    fine: Candidates, coarse: Candidates, spec: ModelSpec, thresholds: np.ndarray
+) -> Candidates:
+    """The boxes that reach `thresholds`, best first.
+
+    Both passes' boxes are in pixels of the full resolution, and each has had its own NMS.
+    """
     assert spec.coarse_pass is not None
     fine = fine.take(fine.boxes[:, 2] >= spec.coarse_pass.smallest)
-    found = _ranked(fine, coarse, spec.coarse_pass)
+    fine = _with_second_opinion(fine, coarse, spec.coarse_pass)
+    found = _ranked(fine.above(thresholds), coarse.above(thresholds), spec.coarse_pass)
     large = np.flatnonzero(found.boxes[:, 2] >= spec.coarse_pass.shortest)
     if not len(large):
         return found
@@ -46,6 +56,27 @@ def merge_scales(fine: Candidates, coarse: Candidates, spec: ModelSpec) -> Candi
     kept = _without_rows_and_parts(found, overlaps, kept, spec)
     found = found.take(kept)
     return found.take(np.argsort(-found.scores, kind="stable"))
+
+
+def _with_second_opinion(
+    fine: Candidates, coarse: Candidates, coarse_pass: CoarsePass
+) -> Candidates:
+    """Scores lowered towards the coarse pass's for the same objects, by up to half the gap."""
+    long = np.flatnonzero(fine.boxes[:, 2] > coarse_pass.shortest)
+    if not len(long):
+        return fine
+    boxes, scores, labels = fine.take(long)
+    coarse = coarse.take(coarse.scores >= LEAST_SUPPORT)
+    rows, others, iou = overlapping_pairs(boxes, labels, coarse.boxes, coarse.labels)
+    is_same = iou > _SUPPORT_IOU
+    support = np.zeros_like(scores)
+    np.maximum.at(support, rows[is_same], coarse.scores[others[is_same]])
+
+    lengths = coarse_pass.shortest, _FULL_SAY_FROM * coarse_pass.shortest
+    say = np.interp(boxes[:, 2], lengths, (0, 0.5))
+    lowered = fine.scores.copy()
+    lowered[long] -= say * (scores - support).clip(min=0)
+    return fine._replace(scores=lowered)
 
 
 def _ranked(fine: Candidates, coarse: Candidates, coarse_pass: CoarsePass) -> Candidates:

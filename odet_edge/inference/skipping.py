@@ -43,6 +43,7 @@ class Screening(NamedTuple):
 
 
 UNSCREENED = Screening(None, may_hold_large=True)
+EMPTY = Screening([], may_hold_large=False)
 
 
 def screen(
@@ -54,7 +55,9 @@ def screen(
     if len(coarse) > 4 * _STRIP_HEIGHT:
         strip = coarse[len(coarse) // 2 :][:_STRIP_HEIGHT]
         signs = _signs(network, strip, factor, threshold)
-        if _regions_if_few(signs, window.width, factor * _STRIP_HEIGHT) is None:
+        height = factor * _STRIP_HEIGHT
+        signs = signs[signs[:, 2] < height]  # the strip's own edges look like a long hull
+        if _regions_if_few(signs, window.width, height) is None:
             return UNSCREENED
     signs = _signs(network, coarse, factor, threshold)
     # Half, as the window may hold only a piece of a large object.

@@ -1,17 +1,19 @@
 """Searching one window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from odet_edge.geometry import box_corners
 from odet_edge.inference import seams
 from odet_edge.inference.network import Candidates, Network, pad_to
-from odet_edge.inference.skipping import UNSCREENED, Region, Screening, screen
+from odet_edge.inference.scales import LEAST_SUPPORT
+from odet_edge.inference.skipping import EMPTY, UNSCREENED, Region, Screening, screen
 from odet_edge.inference.tiling import Tile, Tiling
 from odet_edge.scenes import Patch, Window
-from odet_edge.spec import ModelSpec, Skipping
+from odet_edge.spec import CoarsePass, ModelSpec, Skipping
 
 _LEAST_VALID_PROBES = 3  # of five in a box: its centre, and halfway to each corner
 
@@ -23,23 +25,27 @@ class WindowSearch:
     tiling: Tiling
     thresholds: np.ndarray  # by label
     skipping: Skipping | None = None
+    shortest: float = 0  # px: shorter boxes are dropped
+
+    def for_coarse_pass(self, coarse_pass: CoarsePass) -> Self:
+        """With low thresholds, as even a weak box there speaks for one of the full pass."""
+        thresholds = np.minimum(self.thresholds, LEAST_SUPPORT)
+        shortest = coarse_pass.shortest / coarse_pass.factor
+        return replace(self, thresholds=thresholds, shortest=shortest)
 
     def screen(self, tile: Tile, coarse: Patch) -> Screening:
         """What to search in a window, from its coarse copy."""
         if self.skipping is None or self.spec.coarse_pass is None:
             return UNSCREENED
+        if _is_blank(coarse.pixels):
+            return EMPTY
         threshold = self.skipping.threshold
         return screen(self.network, coarse.pixels, tile.window, self.spec.coarse_pass, threshold)
 
     def __call__(
-        self,
-        tile: Tile,
-        patch: Patch,
-        *,
-        regions: Sequence[Region] | None = None,
-        shortest: float = 0,
+        self, tile: Tile, patch: Patch, regions: Sequence[Region] | None = None
     ) -> Candidates | None:
-        """The boxes of at least this length that the window owns, in pixels of its pass."""
+        """The boxes that the window owns, in pixels of its pass."""
         window = tile.window
         if regions is not None:
             found = Candidates.concatenate([self._in_region(patch, region) for region in regions])
@@ -47,7 +53,7 @@ class WindowSearch:
             return None
         else:
             found = self._candidates(patch.pixels, window)
-        found = found.take(found.boxes[:, 2] >= shortest)
+        found = found.take(found.boxes[:, 2] >= self.shortest)
         if not len(found.scores):
             return None
         found = found.after_nms(self.spec)
@@ -62,8 +68,7 @@ class WindowSearch:
 
     def _candidates(self, pixels: np.ndarray, window: Window) -> Candidates:
         padded = pad_to(pixels, *self.tiling.input_shape(window))
-        found = self.network(padded, float(self.thresholds.min()))
-        found = found.take(found.scores >= self.thresholds[found.labels])
+        found = self.network(padded, float(self.thresholds.min())).above(self.thresholds)
         return found._replace(boxes=found.boxes.astype(float))
 
 

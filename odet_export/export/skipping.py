@@ -30,8 +30,7 @@ def measure_skipping(
     thresholds = spec.thresholds()
     boxes = lost = 0
     for pixels in sample_windows(images, spec, _WINDOWS):
-        found = network(pixels, float(thresholds.min()))
-        found = found.take(found.scores >= thresholds[found.labels]).after_nms(spec)
+        found = network(pixels, float(thresholds.min())).above(thresholds).after_nms(spec)
         window = Window(0, 0, pixels.shape[1], pixels.shape[0])
         coarse = reduced_patch(Patch(pixels, None), window, spec.coarse_pass.factor)
         regions, _ = screen(network, coarse.pixels, window, spec.coarse_pass, _THRESHOLD)

@@ -31,6 +31,7 @@ SPEC = ModelSpec(
     class_lengths={"ship": (3, 400), "car": (2, 10)},
     class_parts={"ship": ["car"]},
 )
+ANY_SCORE = np.zeros(3)
 
 
 class NearSightedNetwork:
@@ -62,6 +63,10 @@ def find(scene, spec=SPEC, **settings):
     with open_scene(scene, options) as opened:
         network = NearSightedNetwork()
         return Pipeline(network, spec, options, Workers(2, lambda _: network)).run(opened)
+
+
+def one(box, score, label=SHIP):
+    return Candidates(np.array([box], float), np.array([score], "f4"), np.array([label]))
 
 
 def at_resolution(metres, objects):
@@ -104,11 +109,37 @@ def test_a_deck_holds_no_cars_and_a_harbor_keeps_its_boats():
 
 @pytest.mark.parametrize(("whole_score", "count"), [(0.6, 1), (0.2, 2)])
 def test_a_part_goes_only_if_its_whole_is_likely(whole_score, count):
-    def one(box, score):
-        return Candidates(np.array([box], float), np.array([score], "f4"), np.array([SHIP]))
-
     part, whole = one([400, 200, 40, 12, 0], 0.9), one([300, 200, 500, 80, 0], whole_score)
-    assert len(merge_scales(part, whole, SPEC).scores) == count
+    assert len(merge_scales(part, whole, SPEC, ANY_SCORE).scores) == count
+
+
+@pytest.mark.parametrize(
+    ("length", "coarse_score", "coarse_label", "scores"),
+    [
+        (40, 0.05, SHIP, [0.8]),  # too short for the coarse pass to judge
+        (84, 0.05, SHIP, [0.6]),
+        (200, 0.05, SHIP, []),  # a quay, say
+        (200, 0.4, SHIP, [0.6]),
+        (200, 0.4, HARBOR, []),
+        (200, 0.9, SHIP, [0.8]),
+    ],
+)
+def test_the_coarse_pass_has_a_say_in_a_long_box(length, coarse_score, coarse_label, scores):
+    box = [300, 200, length, 20, 0]
+    coarse = one(box, coarse_score, coarse_label)
+    merged = merge_scales(one(box, 0.8), coarse, SPEC, SPEC.thresholds())
+    assert merged.scores.tolist() == pytest.approx(scores)
+
+
+def test_a_box_of_the_coarse_pass_counts_in_favour_even_under_the_threshold():
+    def unsure_when_coarse(pixels, score_threshold):
+        found = NearSightedNetwork()(pixels, score_threshold)
+        found.scores[found.boxes[:, 2] < 100] = 0.3
+        return found.take(found.scores >= score_threshold)
+
+    with open_scene(draw([(600, 600, 200, 40, 0, SHIP)])) as scene:
+        found = Pipeline(unsure_when_coarse, SPEC, Options()).run(scene)
+    assert found.scores.tolist() == pytest.approx([0.6])
 
 
 @pytest.mark.parametrize("free", [True, False])
@@ -139,6 +170,21 @@ def test_no_box_is_longer_than_its_class_can_be_but_for_blur():
     # At 30 m: a 350 m hull as radar blurs it, and something of 1.2 km.
     found = find(at_resolution(30, [(100, 100, 500 / 30, 6, 0, SHIP), (200, 200, 40, 8, 0, SHIP)]))
     assert found.boxes[:, 0].round().tolist() == [100]
+
+
+@pytest.mark.parametrize(
+    ("cars", "length", "settings", "is_kept"),
+    [
+        (5, 85, {}, False),
+        (3, 85, {}, True),
+        (5, 30, {}, True),
+        (5, 85, {"scale": 1}, True),
+    ],
+)
+def test_with_no_pixel_size_the_cars_show_what_is_too_small(cars, length, settings, is_kept):
+    road = [(100 + 150 * place, 300, length, length / 2.5, 0, CAR) for place in range(cars)]
+    person = (400, 500, 17, 10, 0, CAR)
+    assert len(find(draw([*road, person]), **settings)) == cars + is_kept
 
 
 def test_a_class_too_small_to_see_is_named_and_not_searched(caplog):
@@ -174,4 +220,4 @@ def test_one_box_around_a_row_of_better_ones_goes_and_they_stay():
     boats = np.array([[260 + 30 * berth, 200, 70, 24, -np.pi / 2] for berth in range(4)])
     fine = Candidates(boats, np.full(4, 0.8, "f4"), np.full(4, SHIP))
     row = Candidates(np.array([[305.0, 200, 150, 80, 0]]), np.array([0.6], "f4"), np.array([SHIP]))
-    np.testing.assert_array_equal(merge_scales(fine, row, SPEC).boxes, boats)
+    np.testing.assert_array_equal(merge_scales(fine, row, SPEC, ANY_SCORE).boxes, boats)
