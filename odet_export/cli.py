@@ -15,6 +15,7 @@ from odet_edge.datasets import read_dataset
 from odet_edge.errors import OptionError
 from odet_edge.files import refuse_to_replace, require_replaceable, require_writable
 from odet_edge.scenes import find_scenes
+from odet_edge.words import counted
 
 if TYPE_CHECKING:
     from odet_export.checkpoint import Checkpoint
@@ -278,7 +279,8 @@ def mine(
     model_name = detector.network.model.path.name
     mining.write_dataset(mined, output, model_name, had_labels=not unlabelled)
     count = sum(image.names.tolist().count(FALSE_ALARM) for image in mined)
-    say(f"wrote {output}: {count:,} model-labelled false alarms in {len(mined):,} images")
+    alarms = counted(count, "model-labelled false alarm")
+    say(f"wrote {output}: {alarms} in {counted(len(mined), 'image')}")
 
 
 @main.command()

@@ -19,6 +19,7 @@ from odet_edge.inference.pipeline import Pipeline
 from odet_edge.options import Options
 from odet_edge.scenes import open_scene
 from odet_edge.spec import METADATA_KEY, ModelSpec
+from odet_edge.words import counted
 from odet_export.models import ARCHITECTURES
 from odet_export.sources import load_checkpoint, open_source
 from odet_export.torch_network import TorchNetwork
@@ -72,10 +73,10 @@ def student_recipe(teacher: Teacher, init: str | None) -> Recipe:
 def teacher_data(teacher: Teacher, paths: Sequence[Path], recipe: Recipe, folder: Path) -> Data:
     """The images with the teacher's labels, some of them held out to measure the student on."""
     images = _labelled(teacher, paths, folder / _LABELS_FILE)
-    count = sum(np.count_nonzero(~image.difficult) for image in images)
+    count = int(sum(np.count_nonzero(~image.difficult) for image in images))
     if not count:
         raise DatasetError(f"{teacher.name} finds nothing in these images, so has nothing to teach")
-    log.info("the teacher found %s objects in %s images", f"{count:,}", f"{len(images):,}")
+    log.info("the teacher found %s in %s", counted(count, "object"), counted(len(images), "image"))
     provenance = f"images model-labelled by {Path(teacher.name).name}"
     data = Data(teacher.spec.classes, list(recipe.datasets), [images], {}, provenance)
     return data.with_hold_out(["the teacher's labels"], folder)

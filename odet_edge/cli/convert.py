@@ -26,6 +26,7 @@ from odet_edge.options import Options, parse_length
 from odet_edge.scenes.sources import RESULT_MARK
 from odet_edge.selection import select
 from odet_edge.vectors import layer_files
+from odet_edge.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -159,8 +160,7 @@ def _summarize(loaded: Sequence[Detections], kept: Sequence[Detections]) -> None
     for found in kept:
         totals.add(found)
     dropped = sum(map(len, loaded)) - totals.classes.total()
-    scenes = "scene" if len(kept) == 1 else "scenes"
-    summary = f"{describe(totals.classes)} in {len(kept):,} {scenes}"
+    summary = f"{describe(totals.classes)} in {counted(len(kept), 'scene')}"
     if dropped:
         summary += f"; filtered out {dropped:,}"
     say(summary)

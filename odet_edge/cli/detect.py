@@ -21,6 +21,7 @@ from odet_edge.options import STRETCHES, UNITS, Options
 from odet_edge.scenes import open_scene
 from odet_edge.scenes.folders import list_scenes
 from odet_edge.scenes.mosaic import MosaicPath
+from odet_edge.words import counted
 
 
 @click.command()
@@ -188,7 +189,7 @@ def detect(
         say(f"wrote {written}")
     if done := len(paths) - failed - skipped:
         engine = f"{record['model']['name']} on {detector.provider}"
-        say(f"{describe(totals.classes)} in {done:,} scene{'s' * (done != 1)}, by {engine}")
+        say(f"{describe(totals.classes)} in {counted(done, 'scene')}, by {engine}")
         for line in totals.zone_lines():
             say(line)
     if skipped:

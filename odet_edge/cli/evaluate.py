@@ -20,6 +20,7 @@ from odet_edge.files import refuse_to_replace, replacing, require_replaceable, r
 from odet_edge.inference.network import Candidates
 from odet_edge.options import Options
 from odet_edge.selection import select
+from odet_edge.words import counted
 
 # Every command loads this module, so the readers and metrics are imported where they are used.
 if TYPE_CHECKING:
@@ -173,7 +174,7 @@ def evaluate(
         say(f"the {chosen.name} split of {dataset} has no labelled objects, so it is not scored")
     if task1:
         write_task1(task1_paths, chosen.paths, found)
-        say(f"wrote Task 1 files for {len(chosen.paths):,} images to {task1}")
+        say(f"wrote Task 1 files for {counted(len(chosen.paths), 'image')} to {task1}")
 
 
 evaluate.params += _scene_options()

@@ -15,6 +15,7 @@ from odet_edge.datasets.cutting import cut_in_two
 from odet_edge.datasets.ground import Ground
 from odet_edge.datasets.labels import LabelledImage
 from odet_edge.files import StrPath
+from odet_edge.words import counted
 
 VAL_SHARE = 0.2
 _MOST_VAL_IMAGES = 500  # enough for a steady score, and training scores them several times
@@ -55,7 +56,7 @@ def hold_out(images: Sequence[LabelledImage], folder: StrPath) -> HoldOut:
         if kept >= (1 - _MOST_LOST) * weights.sum():
             name = images[richest].path.name
             count = len(piece.boxes)
-            description = f"held out one end of {name} for val, with {count:,} objects"
+            description = f"held out one end of {name} for val, with {counted(count, 'object')}"
             return HoldOut(train, [piece], description)
     return HoldOut(images, [], "nothing is held out, as the objects are too few or too close")
 
@@ -117,7 +118,7 @@ class _Division:
         not_train = {*val, *between}
         description = (
             f"held out {what} for val: {len(val):,} of {len(self._images):,} images, with "
-            f"{self._counts[val].sum():,} objects"
+            f"{counted(self._counts[val].sum(), 'object')}"
         )
         if between:
             description += f". {len(between):,} images that may overlap them are left out"

@@ -13,6 +13,7 @@ import numpy as np
 from odet_edge.errors import DatasetError, OdetError, one_line
 from odet_edge.geometry import box_corners
 from odet_edge.geometry.outlines import as_quad
+from odet_edge.words import counted
 
 
 def read_text(path: Path) -> str:
@@ -54,7 +55,7 @@ def parse_numbers(fields: Sequence[Any], count: int) -> list[float]:
         values = []
     if len(values) != count or not all(map(isfinite, values)):
         found = " ".join("(missing)" if field is None else str(field) for field in fields)
-        raise ValueError(f"expected {count} number{'s' * (count > 1)}, found {found[:120]!r}")
+        raise ValueError(f"expected {counted(count, 'number')}, found {found[:120]!r}")
     return values
 
 

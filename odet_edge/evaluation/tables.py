@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from odet_edge.words import counted
+
 Table = list[list[str]]  # the first row is the heading
 
 _AP_COLUMNS = {"ap50": "AP50", "ap50_all_point": "all-point", "ap75": "AP75", "ap50_95": "AP50:95"}
@@ -65,10 +67,10 @@ def confusion_table(summary: Mapping[str, Any]) -> Table:
 
 
 def notes(summary: Mapping[str, Any]) -> list[str]:
-    count = summary["images"]
+    images = counted(summary["images"], "image")
     best = summary["best_f1"]
     lines = [
-        f"{count:,} image{'s' * (count != 1)}, {summary['empty_images']:,} empty. The best single "
+        f"{images}, {summary['empty_images']:,} empty. The best single "
         f"threshold is {best['score']:g}, with a mean F1 of {_percent(best['f1'])}."
     ]
     if others := summary["labels_not_in_model"]:

@@ -15,6 +15,7 @@ from odet_edge.scenes.band_files import BAND_SET_SUFFIX, band_sets
 from odet_edge.scenes.mosaic import MosaicPath
 from odet_edge.scenes.products import is_safe_folder, open_product
 from odet_edge.scenes.sources import IMAGE_SUFFIXES, RESULT_MARK
+from odet_edge.words import counted
 
 _OTHER_RASTER_SUFFIXES = frozenset(
     ".asc .avif .cog .ecw .geotiff .gif .grb .grb2 .grib .grib2 .gtif .gtiff .h5 .hdf5 .heic .heif "
@@ -50,7 +51,7 @@ class Listing:
             parts.append(f"{count:,} {what} ({_first_few(kinds)})")
         if count := len(self.unreadable_folders):
             names = _first_few([str(folder) for folder in self.unreadable_folders])
-            parts.append(f"{count:,} unreadable folder{'s' * (count > 1)} ({names})")
+            parts.append(f"{counted(count, 'unreadable folder')} ({names})")
         return " and ".join(parts)
 
 

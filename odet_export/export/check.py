@@ -8,6 +8,7 @@ import numpy as np
 from odet_edge.inference.agreement import TOLERANCES, best, match
 from odet_edge.inference.network import Candidates, Network
 from odet_edge.spec import ModelSpec
+from odet_edge.words import counted
 
 REQUIRED = {"float32": 0.98, "float16": 0.90, "int8": 0.90}
 _FEWEST_BOXES = 5  # in a window
@@ -36,7 +37,7 @@ class Agreement:
         return (1 - self.share) + (1 - self.mean_iou) + self.mean_score_gap
 
     def __str__(self) -> str:
-        windows = "1 window" if self.window_count == 1 else f"{self.window_count} windows"
+        windows = counted(self.window_count, "window")
         return (
             f"agreement with PyTorch: {self.share:.1%} of {self.box_count:,} boxes in {windows} "
             f"({self.required:.0%} needed); mean IoU {self.mean_iou:.4f}, "

@@ -11,6 +11,7 @@ import torch
 from torch import distributed
 
 from odet_edge.errors import OptionError
+from odet_edge.words import counted
 
 _TIMEOUT = timedelta(hours=3)  # the others wait while the main process validates
 
@@ -28,9 +29,7 @@ class Process:
 
     def describe(self) -> str:
         """The device and its threads, and why it is not the GPU if there is one."""
-        threads = torch.get_num_threads()
-        noun = "thread" if threads == 1 else "threads"
-        text = f"{self.device} with {threads} {noun}"
+        text = f"{self.device} with {counted(torch.get_num_threads(), 'thread')}"
         if self.device.type == "cuda":
             text += f" ({torch.cuda.get_device_name(self.device)})"
         if self.count > 1:
