@@ -15,11 +15,13 @@ from odet_edge.geometry import box_corners
 from odet_edge.geometry.iou import overlapping_pairs
 from odet_export.training.corpus import FALSE_ALARM
 
-_LOWEST_SCORE = 0.15  # low enough to catch what would be a false alarm in a slightly other light
+# So low that even a good model gives many false alarms. From a few, the next learns only those.
+_LOWEST_SCORE = 0.04
 _ON_A_LABEL_IOU = 0.1
 # With no labels, crowding tells: a ship stands out from its image, and whitecaps come in dozens.
 _SURE_SCORE = 0.6
-_CLUTTER = 5  # boxes under the sure score, in one image
+_FAINT_SCORE = 0.15  # a box under this is hardly ever an object
+_CLUTTER = 5  # boxes from faint to sure, in one image
 _SURE_SCORE_IN_CLUTTER = 0.7
 
 _NOTICE = """These labels were written by `odet-export mine` with the model {model}.
@@ -59,11 +61,12 @@ def mine_unlabelled(
 
 def _judged(path: Path, found: Detections) -> LabelledImage:
     names = np.array(found.class_names)[found.labels]
-    is_weak = found.scores < _SURE_SCORE
-    if is_weak.sum() < _CLUTTER:
-        return LabelledImage(path, found.boxes, names, difficult=is_weak)
-    is_false = found.scores < _SURE_SCORE_IN_CLUTTER
-    return LabelledImage(path, found.boxes, np.where(is_false, FALSE_ALARM, names), ~is_false)
+    is_false = found.scores < _FAINT_SCORE
+    is_doubtful = ~is_false & (found.scores < _SURE_SCORE)
+    if is_doubtful.sum() >= _CLUTTER:
+        is_false = found.scores < _SURE_SCORE_IN_CLUTTER
+        is_doubtful = ~is_false
+    return LabelledImage(path, found.boxes, np.where(is_false, FALSE_ALARM, names), is_doubtful)
 
 
 def require_new(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from odet_edge.geometry import box_corners
 from odet_edge.spec import CoarsePass, ModelSpec
 from odet_export import cli
 from odet_export.checkpoint import Checkpoint
+from odet_export.mining import mine_unlabelled
 from odet_export.models import Objective, Targets, Unlabelled, build_model
 from odet_export.training.corpus import Corpus
 from odet_export.training.crops import Cropper
@@ -135,6 +137,26 @@ def test_mining_unlabelled_images_keeps_their_objects():
     odet_export("mine", HARBOUR, "--unlabelled", "-m", "sar-ships", "-o", "mined")
     (image,) = read_dataset("mined", "train")
     assert rotated_iou(SHIPS, image.boxes[image.names == "ship"]).max(axis=1).min() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels"),
+    [
+        ([0.65, 0.3, 0.1], ["ship", "difficult", "false-alarm"]),
+        ([0.65] + [0.1] * 9, ["ship"] + ["false-alarm"] * 9),
+        ([0.8, 0.65] + [0.3] * 5, ["difficult"] + ["false-alarm"] * 6),
+    ],
+)
+def test_unlabelled_boxes_are_judged_by_their_scores_and_their_crowding(scores, labels):
+    found = SimpleNamespace(
+        boxes=np.zeros((len(scores), 5)),
+        scores=np.array(scores),
+        labels=np.zeros(len(scores), int),
+        class_names=["ship"],
+    )
+    detector = SimpleNamespace(detect_many=lambda *_, **__: [found])
+    (image,) = mine_unlabelled(detector, [HARBOUR], None)
+    assert np.where(image.difficult, "difficult", image.names).tolist() == labels
 
 
 def test_crops_seek_out_false_alarms_and_teach_them_as_background():
