@@ -91,7 +91,10 @@ def _ranked(fine: Candidates, coarse: Candidates, coarse_pass: CoarsePass) -> Ca
 def _without_doubles(found: Candidates, overlaps: _Overlaps, spec: ModelSpec) -> np.ndarray:
     large, other, iou = overlaps
     is_same_class = found.labels[large] == found.labels[other]
-    is_double = (large != other) & (iou > np.where(is_same_class, spec.nms_iou, _SAME_OBJECT_IOU))
+    # Under its threshold, a box of another class is a second guess, which a low score asks for.
+    is_sure = found.scores >= spec.thresholds()[found.labels]
+    is_rival = is_sure[large] & is_sure[other] & (iou > _SAME_OBJECT_IOU)
+    is_double = (large != other) & np.where(is_same_class, iou > spec.nms_iou, is_rival)
     pairs = np.sort([large[is_double], other[is_double]], axis=0)
     kept = np.ones(len(found.scores), bool)
     for better, worse in sorted(pairs.T.tolist()):

@@ -131,6 +131,13 @@ def test_the_coarse_pass_has_a_say_in_a_long_box(length, coarse_score, coarse_la
     assert merged.scores.tolist() == pytest.approx(scores)
 
 
+@pytest.mark.parametrize(("car_score", "labels"), [(0.6, [SHIP]), (0.3, [SHIP, CAR])])
+def test_an_object_has_one_class_but_a_low_score_shows_second_guesses(car_score, labels):
+    box = [300, 200, 50, 20, 0]
+    merged = merge_scales(one(box, 0.9), one(box, car_score, CAR), SPEC, ANY_SCORE)
+    assert merged.labels.tolist() == labels
+
+
 def test_a_box_of_the_coarse_pass_counts_in_favour_even_under_the_threshold():
     def unsure_when_coarse(pixels, score_threshold):
         found = NearSightedNetwork()(pixels, score_threshold)
