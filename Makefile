@@ -64,7 +64,7 @@ bench: $(DEV)/.installed
 
 # Each trains a bundled model, or resumes it, and replaces its files.
 starter: runs/starter-data
-	odet-export train edge_starter --init checkpoints/next-starter.pt --data $< -o runs/starter
+	odet-export train edge_starter --data $< -o runs/starter
 	python -m odet_export.bundle runs/starter starter --classes $(STARTER_CLASSES) \
 		$(addprefix $</,dota-tiles hrsc ssdd sentinel2)
 

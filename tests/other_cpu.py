@@ -17,7 +17,7 @@ from odet_edge.inference.agreement import TOLERANCES, match
 from odet_edge.inference.network import Candidates
 
 MODELS = ["starter-int8", "starter-float", "sar-ships-int8", "sar-ships-float"]
-KNOWN_ANSWER_SIDE = 384  # the drawn image with less black around it: a tenth of the work
+KNOWN_ANSWER_SIDE = 512  # the drawn image with less black around it: a sixth of the work
 CROP_SIDE = 192
 SCORE = 0.3
 # Two CPUs run the same file here, so INT8 is held far closer than it is to PyTorch.

@@ -15,7 +15,7 @@ from odet_export.export.images import sample_windows
 
 log = logging.getLogger(__name__)
 
-_THRESHOLD = 0.004  # open sea scores under this, and a speck of two pixels over it
+_THRESHOLD = 0.002  # open sea scores under this, and a speck of two pixels over it
 _WINDOWS = 700  # enough for `_FEWEST_BOXES` in images of a ship or two
 _MOST_LOSS = 0.0025  # half of the 0.5% that is promised, as other scenes will differ
 _FEWEST_BOXES = 1000  # with fewer, a loss that small could be luck

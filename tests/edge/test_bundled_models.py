@@ -30,22 +30,26 @@ def test_it_boxes_the_marinas_boats_in_colour_and_in_grey(detector, data, marina
 
 
 @pytest.mark.parametrize(
-    ("name", "dataset", "least"),
-    [("starter", "aerial", 82.5), ("starter", "ssdd", 89.5), ("sar-ships", "ssdd", 90)],
+    ("name", "dataset", "classes", "least"),
+    [
+        ("starter", "aerial", ["plane", "ship", "small-vehicle", "large-vehicle"], 82.5),
+        ("starter", "ssdd", ["ship"], 89.5),
+        ("sar-ships", "ssdd", ["ship"], 90),
+    ],
 )
-def test_accuracy_in_int8_and_in_float(data, name, dataset, least):
+def test_accuracy_in_int8_and_in_float(data, name, dataset, classes, least):
     int8, full = (
         cache(partial(Detector(f"{name}-{kind}").detect, score=0.01)) for kind in ("int8", "float")
     )
     images = read_dataset(data / dataset, "val")
-    int8_map50 = average_precisions(int8, images)["mAP50"]
-    assert int8_map50 >= least
-    assert int8_map50 >= average_precisions(full, images)["mAP50"] - 1
+    scores = average_precisions(int8, images)
+    assert np.mean([scores[each] for each in classes]) >= least
+    assert scores["mAP50"] >= average_precisions(full, images)["mAP50"] - 1
 
     if dataset == "ssdd":
         # Over val's 240 ships, chance moves the gap in AP75 by three points, and over 1,100 by
-        # half a point. Training images serve as well, as this only compares two precisions.
-        images = [*images, *read_dataset(data / dataset, "train")[::2]]
+        # one. Training images serve as well, as this only compares two precisions.
+        images = [*images, *read_dataset(data / dataset, "train")]
     assert sum(len(image.boxes) for image in images) > 1000
     int8_map75 = average_precisions(int8, images)["mAP75"]
     assert int8_map75 >= average_precisions(full, images)["mAP75"] - 2

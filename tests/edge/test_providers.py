@@ -108,13 +108,15 @@ def test_int8_is_never_given_to_an_accelerator(machine):
 
 @posix_only
 def test_coreml_gets_one_fixed_shape_and_a_cache_of_its_own(machine, harbour):
-    expected = Detector("starter-float").detect(harbour)
+    on_cpu = Detector("starter-float")
+    side = on_cpu.spec.window
+    # With the black that fills the fixed shape, which the network sees from a ship near the edge.
+    expected = on_cpu.detect(np.pad(harbour, [(0, side - length) for length in harbour.shape]))
     opened = machine(coreml="works")
     detector = Detector()
     assert f1(expected, detector.detect(harbour), 0.9) == 1
     detector.detect(harbour[:100])
     ((shape, settings),) = opened
-    side = detector.spec.window
     assert (shape, settings["ModelFormat"]) == ([1, side, side, 3], "MLProgram")
 
     detector.detect(np.tile(harbour, 2), tile=2048)

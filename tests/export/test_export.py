@@ -79,8 +79,8 @@ def test_a_layer_that_int8_ruins_is_left_in_float():
     def unbalance(weights):
         """The same network, with one channel 500 times the size of its neighbours."""
         for part in ("weight", "bias"):
-            weights[f"network.blends.0.0.1.{part}"][:8] *= 500
-        weights["network.towers.0.0.0.weight"][:, :8] /= 500
+            weights[f"network.stem.0.0.1.{part}"][:8] *= 500
+        weights["network.stem.1.0.0.weight"][:, :8] /= 500
 
     starter_with(unbalance).save("touchy.pt")
     expected = Detector("starter-float").detect(HARBOUR)
