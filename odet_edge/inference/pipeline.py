@@ -67,8 +67,10 @@ class Pipeline:
         threads = min(workers.threads, len(plan.read)) or 1
         network = workers.network_for(threads)
         skipping = self._skipping if len(plan.read) > 1 else None  # one window is quick anyway
-        search = WindowSearch(network, self.spec, self.tiling, self._thresholds(limits), skipping)
-        found = self._merged(run_passes(scene, plan, search, threads, progress), limits, scene)
+        thresholds = self._thresholds(limits)
+        search = WindowSearch(network, self.spec, self.tiling, thresholds, skipping)
+        views = run_passes(scene, plan, search, threads, progress)
+        found = self._merged(views, scene, limits, thresholds)
 
         info = scene.info
         scale_x, scale_y = info.scale
@@ -76,13 +78,15 @@ class Pipeline:
         detections = Detections(boxes, found.scores, found.labels, self.spec.classes, info)
         return select(detections, self.options.aoi, self.options.exclude, self.options.length)
 
-    def _merged(self, views: Views, limits: ClassLimits, scene: Scene) -> Candidates:
+    def _merged(
+        self, views: Views, scene: Scene, limits: ClassLimits, thresholds: np.ndarray
+    ) -> Candidates:
         found = limits.possible(seams.merge(views.full, self.spec))
         if self.spec.coarse_pass is None:
             return found
         coarse = seams.merge(views.coarse, self.spec)
         coarse.boxes[:, :4] *= self.spec.coarse_pass.factor
-        found = merge_scales(found, limits.possible(coarse), self.spec, self._thresholds(limits))
+        found = merge_scales(found, limits.possible(coarse), self.spec, thresholds)
         if scene.pixel_size() is None and self.options.scale is None:
             found = in_proportion(found, self.spec)
         return found.take(limits.wanted[found.labels])

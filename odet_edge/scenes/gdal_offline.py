@@ -96,6 +96,7 @@ def open_local(
     name = str(_utf8_name(path, resources))
     dataset = _open(name, str(path), _DRIVERS, resources, options)
     if _has_raw_tiles(dataset):
+        dataset.close()  # GDAL takes this setting only as it opens a file
         with rasterio.Env(GTIFF_DIRECT_IO="YES"):
             dataset = _open(name, str(path), _DRIVERS, resources, options)
     if named := dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
