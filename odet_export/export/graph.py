@@ -82,6 +82,19 @@ def tensor_producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     return {name: node for node in graph.node for name in node.output}
 
 
+def remove_unused(graph: onnx.GraphProto) -> None:
+    """Take out the nodes and constants that no output depends on."""
+    needed = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(graph.node[index].input)
+        else:
+            del graph.node[index]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
+
+
 def hidden_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """The hidden layers and what lies between them, in order: all that INT8 or fp16 may change.
 

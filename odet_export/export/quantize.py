@@ -16,6 +16,7 @@ from odet_export.export.equalize import equalized, head_conv_pairs
 from odet_export.export.graph import LAYER_TYPES, hidden_nodes, initializers
 from odet_export.export.pixel_input import read_pixels_directly
 from odet_export.export.rounding import input_covariances
+from odet_export.export.upsampling import upsample_by_copying
 
 _ARITHMETIC = ("Add", "Mul")
 _ACTIVATIONS = ("Relu", "Sigmoid")
@@ -90,6 +91,7 @@ class Quantizer:
         quantized = onnx.load(self._folder / "int8.onnx")
         correct_rounding(quantized.graph, self._graph, self._means, self._covariances)
         read_pixels_directly(quantized.graph)
+        upsample_by_copying(quantized.graph)
         return quantized
 
 

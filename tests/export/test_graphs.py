@@ -131,12 +131,14 @@ def test_rounding_together_beats_rounding_each_weight():
     assert errors[0] < errors[1] / 2
 
 
-def test_reading_pixels_in_runs_changes_no_result(starter, crowded, monkeypatch):
+def test_the_rewrites_for_speed_change_no_result(starter, crowded, monkeypatch):
     Image.fromarray(crowded[:256, :256]).save("a.png")
     export = partial(export_onnx, starter, precision="int8", images=["a.png"], force=True)
     export("runs.onnx")
     monkeypatch.setattr(quantize, "read_pixels_directly", lambda graph: None)
+    monkeypatch.setattr(quantize, "upsample_by_copying", lambda graph: None)
     export("plain.onnx")
+    assert "Resize" not in {node.op_type for node in onnx.load("runs.onnx").graph.node}
     assert "run_shape" in {tensor.name for tensor in onnx.load("runs.onnx").graph.initializer}
     runs, plain = (
         Detector(f"{name}.onnx").network(crowded[:96, :160], 0) for name in ("runs", "plain")
