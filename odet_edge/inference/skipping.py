@@ -87,15 +87,24 @@ def _regions_around(boxes: np.ndarray, width: int, height: int) -> list[Region]:
     """Rectangles that do not meet, on the network's grid so that it sees them as in the window."""
     cell = WINDOW_MULTIPLE
     reach = box_envelopes(boxes) + [-_CONTEXT, -_CONTEXT, _CONTEXT + cell, _CONTEXT + cell]
-    is_wanted = np.zeros((round_up(height) // cell, round_up(width) // cell), bool)
-    for left, top, right, bottom in (reach // cell).clip(0, 1e6).astype(int).tolist():
-        is_wanted[top:bottom, left:right] = True
+    is_wanted = _covered_cells(reach // cell, round_up(width) // cell, round_up(height) // cell)
     whole = Window(0, 0, is_wanted.shape[1], is_wanted.shape[0])
     areas = (
         Window(*(cell * bound for bound in cells)).within(width, height)
         for cells in _cut_apart(is_wanted, whole)
     )
     return [Region(area, _without_rim(area, width, height)) for area in areas]
+
+
+def _covered_cells(rectangles: np.ndarray, columns: int, rows: int) -> np.ndarray:
+    """Which cells of a grid lie in any rectangle: their corners' summed-area table counts them."""
+    left, top, right, bottom = rectangles.clip(0, [columns, rows, columns, rows]).astype(int).T
+    corners = np.zeros((rows + 1, columns + 1), int)
+    np.add.at(corners, (top, left), 1)
+    np.add.at(corners, (top, right), -1)
+    np.add.at(corners, (bottom, left), -1)
+    np.add.at(corners, (bottom, right), 1)
+    return np.asarray(corners.cumsum(axis=0).cumsum(axis=1)[:rows, :columns] > 0)
 
 
 def _cut_apart(is_wanted: np.ndarray, within: Window) -> Iterator[Window]:
