@@ -16,7 +16,9 @@ INTERRUPTED = 130
 
 def say(message: str) -> None:
     """One line on standard error, clear of any progress bar. File names cannot steer a terminal."""
-    tqdm.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)
+    if not message.isprintable():
+        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+    tqdm.write(message, file=sys.stderr)
 
 
 def _use_utf8() -> None:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
+from odet_edge.executors import ahead_by, executor_of
 from odet_edge.inference.coarse_windows import CoarseWindows, reduced_patch
 from odet_edge.inference.network import Candidates
 from odet_edge.inference.plan import Plan
 from odet_edge.inference.skipping import UNSCREENED
 from odet_edge.inference.tiling import Tile
 from odet_edge.inference.window_search import WindowSearch
-from odet_edge.inference.workers import ahead_by, executor_of
 from odet_edge.scenes import Scene, Window
 
 Progress = Callable[[int, int], object]  # windows done, windows in all

@@ -8,8 +8,8 @@ from threading import Event
 from typing import TypeVar
 
 from odet_edge.detections import Detections
+from odet_edge.executors import executor_of
 from odet_edge.inference.passes import Progress
-from odet_edge.inference.workers import executor_of
 from odet_edge.scenes import SceneSource
 
 Source = TypeVar("Source", bound=SceneSource)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from itertools import product
+from math import ceil
 from pathlib import Path
 from typing import Self
 
@@ -32,7 +33,7 @@ from odet_edge.scenes.window import Window
 
 _ROWS_CACHED = 1472  # a row of windows, with the margins that a local stretch reads
 _TALL_BLOCK = 512  # px: rows of windows share so much of a taller one that it is worth keeping
-_MOST_TALL_BLOCK_BYTES = 192 << 20  # two rows of the blocks of a Sentinel-2 tile, and some spare
+_MOST_TALL_BLOCK_BYTES = 224 << 20  # three rows of the blocks of a Sentinel-2 tile, and some spare
 _CHUNK_WIDTH = 1024  # px: with the area, enough that Python's cost for each read hardly counts
 _CHUNK_AREA = 1024 * 256
 _FEWEST_CHUNK_ROWS = 128  # of strips: a window is put together from a slice of each chunk
@@ -67,6 +68,8 @@ class GdalRaster(FileRaster):
         with self._reading():
             self._read_metadata(dataset)
             self.georeference = _georeference(dataset, path) if overview_level is None else None
+        block_height, block_width = dataset.block_shapes[0]
+        self.has_large_blocks = block_height > _TALL_BLOCK and block_width < self.width
         self.cache_bytes = self._bytes_to_cache()
         self.chunk_size = self._whole_blocks() if self._has_random_access() else None
 
@@ -176,11 +179,14 @@ class GdalRaster(FileRaster):
                 f"{self.name} is stored in blocks of {width:,} x {height:,} pixels, and a block "
                 f"may take {_LARGEST_BLOCK_BYTES >> 30} GB: convert it to a tiled GeoTIFF"
             )
+        rows = _ROWS_CACHED + height
         most = _LARGEST_BLOCK_BYTES
-        if height > _TALL_BLOCK and width < self.width:
-            row_bytes = self.width * len(self.roles) * self.dtype.itemsize
+        if self.has_large_blocks:
+            # Whole blocks: a cache that is only a little too small drops each just before its use.
+            row_bytes *= ceil(self.width / width)
+            rows = ceil(rows / height) * height
             most = _MOST_TALL_BLOCK_BYTES
-        wanted = row_bytes * min(self.height, _ROWS_CACHED + height)
+        wanted = row_bytes * min(self.height, rows)
         return int(min(wanted + wanted // 16, most))
 
     def _has_random_access(self) -> bool:

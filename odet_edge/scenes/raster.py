@@ -68,6 +68,7 @@ class FileRaster(Raster):
     cache_bytes: int  # of decoded pixels, that reading a row of windows needs
     # The width and height of the pieces to decode side by side; None if it must be read in turn.
     chunk_size: tuple[int, int] | None
+    has_large_blocks = False  # so that reading a few pixels costs as much as their whole chunk
 
     @abstractmethod
     def reopened(self, resources: ExitStack) -> Self:

@@ -4,15 +4,16 @@ A GDAL dataset serves one thread at a time, and caches blocks for itself. So eac
 a reader of its own, and they all share one cache of decoded chunks.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from threading import Lock, get_ident
 
 import numpy as np
 
+from odet_edge.executors import executor_of
 from odet_edge.scenes.gdal_cache import cache_of
 from odet_edge.scenes.metadata import BandMetadata
 from odet_edge.scenes.raster import FileRaster, Masked, Raster, Result
@@ -54,7 +55,8 @@ class SharedRaster(Raster):
     def read(self, bands: Sequence[int], window: Window) -> Masked:
         is_whole = (window.width, window.height) == (self.width, self.height)
         is_patch = max(window.width, window.height) <= PATCH_SIDE
-        if is_whole or is_patch or self._first.chunk_size is None:
+        is_cheaper_alone = is_patch and not self._first.has_large_blocks
+        if is_whole or is_cheaper_alone or self._first.chunk_size is None:
             with self._reader() as reader:
                 return reader.read(bands, window)
         chunks = self._chunks_under(bands, window, *self._first.chunk_size)
@@ -64,15 +66,18 @@ class SharedRaster(Raster):
     def read_each(
         self, read: Callable[[Window], Result], windows: Sequence[Window]
     ) -> list[Result]:
-        threads = min(self.threads, len(windows) // _FEWEST_PATCHES_PER_THREAD)
-        if threads < 2 or self._first.chunk_size is None:
+        if self._first.chunk_size is None:
             return self._first.read_each(read, windows)
-        # In runs, as neighbours in the list share blocks.
-        length = -(-len(windows) // threads)
-        runs = [windows[start : start + length] for start in range(0, len(windows), length)]
-        with ThreadPoolExecutor(threads) as pool:
-            results = pool.map(partial(self._first.read_each, read), runs)
-            return [result for run in results for result in run]
+        groups = _grouped_by_chunk(windows, *self._first.chunk_size)
+        groups.reverse()  # so that the chunks left in the cache are those that a search starts with
+        fewest = 1 if self._first.has_large_blocks else _FEWEST_PATCHES_PER_THREAD
+        threads = max(1, min(self.threads, len(windows) // fewest))
+        shares = [list(chain(*groups[index::threads])) for index in range(threads)]
+        read_share = partial(self._first.read_each, read)
+        with executor_of(threads) as executor:
+            results = chain(*executor.map(read_share, shares))
+        result_of = dict(zip(chain(*shares), results, strict=True))
+        return [result_of[window] for window in windows]
 
     def is_unwritten(self, window: Window) -> bool:
         with self._reader() as reader:
@@ -139,6 +144,14 @@ class SharedRaster(Raster):
                                 chunk.content = reader.read(bands, chunk.window)
                     finally:
                         chunk.decoding.release()
+
+
+def _grouped_by_chunk(windows: Sequence[Window], width: int, height: int) -> list[list[Window]]:
+    """In file order. Reading a group in one go decodes its blocks once."""
+    groups = defaultdict(list)
+    for window in windows:
+        groups[window.top // height, window.left // width].append(window)
+    return [groups[place] for place in sorted(groups)]
 
 
 def _assemble(chunks: Sequence[_Chunk], window: Window) -> Masked:

@@ -77,6 +77,25 @@ def test_each_pixel_is_decoded_once_and_not_all_by_one_thread(
     assert len(decoded) > 1
 
 
+def test_large_blocks_are_decoded_once_for_the_sample_and_once_for_the_search(monkeypatch):
+    """As Sentinel-2's are: three rows of them lie under a row of windows, and fill the cache."""
+    block, width, height = 1024, 10_980, 6144
+    speckle = np.random.default_rng(0).integers(900, 1000, (block, block, 3), "u2")
+    pixels = np.tile(speckle, (6, 11, 1))[:height, :width]
+    path = write_raster("scene.tif", pixels, tiled=True, blockxsize=block, blockysize=block)
+    decoded = Counter()
+    read = GdalRaster.read
+
+    def counted(raster, bands, window):
+        decoded[window.top // block, window.left // block] += 1
+        return read(raster, bands, window)
+
+    monkeypatch.setattr(GdalRaster, "read", counted)
+    Detector(provider="cpu", threads=2).detect(path, scale=1)
+    assert len(decoded) == 6 * 11
+    assert decoded.total() < 2 * len(decoded)
+
+
 def test_damage_that_one_thread_meets_fails_the_scene(scene):
     path = write_raster("scene.tif", scene, **LAYOUTS["tiled"])
     path.write_bytes(path.read_bytes()[:-50_000])
