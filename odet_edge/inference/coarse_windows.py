@@ -56,12 +56,20 @@ class CoarseWindows:
                     if is_wanted:
                         self._wanted.add(index)
                 self._awaited[index] -= 1
-                if not self._awaited[index] and index in self._filling:
-                    pixels, valid = self._filling.pop(index)
-                    if index in self._wanted:
-                        patch = Patch(pixels, None if valid.all() else valid)
-                        complete.append((self._tiles[index], patch))
+                if self._awaited[index]:
+                    continue
+                del self._awaited[index]
+                filled = self._filling.pop(index, None)
+                if filled is not None and index in self._wanted:
+                    pixels, valid = filled
+                    patch = Patch(pixels, None if valid.all() else valid)
+                    complete.append((self._tiles[index], patch))
         return complete
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every part has been added."""
+        return not self._awaited
 
     def _paste(self, index: int, part: Tile, reduced: Patch) -> None:
         window = self._tiles[index].window

@@ -63,7 +63,12 @@ class OnnxNetwork:
         if self._provider.is_accelerator:
             threads = max(threads, self._threads)  # reading is the slow part
         share = ceil(threads / scenes_at_once)
-        return Workers(share, lambda windows: self._shared_by(windows * scenes_at_once))
+        has_cores_to_spare = scenes_at_once == 1 and self.concurrency == self._threads
+        return Workers(
+            share,
+            network_for=lambda windows: self._shared_by(windows * scenes_at_once),
+            on_all_cores=self if has_cores_to_spare else None,
+        )
 
     def _shared_by(self, windows: int) -> Network:
         """The network for this many threads that call it at once."""

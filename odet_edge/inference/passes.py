@@ -6,16 +6,18 @@ makes a reduced copy, which shows what is worth searching and goes into the coar
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 from typing import NamedTuple
 
 from odet_edge.executors import ahead_by, executor_of
 from odet_edge.inference.coarse_windows import CoarseWindows, reduced_patch
-from odet_edge.inference.network import Candidates
+from odet_edge.inference.network import Candidates, Network
 from odet_edge.inference.plan import Plan
 from odet_edge.inference.skipping import UNSCREENED
 from odet_edge.inference.tiling import Tile
 from odet_edge.inference.window_search import WindowSearch
-from odet_edge.scenes import Scene, Window
+from odet_edge.inference.workers import Workers
+from odet_edge.scenes import Patch, Scene, Window
 
 Progress = Callable[[int, int], object]  # windows done, windows in all
 View = tuple[Tile, Candidates]
@@ -31,10 +33,12 @@ class Views(NamedTuple):
 
 
 def run_passes(
-    scene: Scene, plan: Plan, search: WindowSearch, threads: int, progress: Progress | None
+    scene: Scene, plan: Plan, search: WindowSearch, workers: Workers, progress: Progress | None
 ) -> Views:
+    threads = min(workers.threads, len(plan.read)) or 1
+    search = replace(search, network=workers.network_for(threads))
     with executor_of(threads) as executor:
-        passes = _Passes(scene, plan, search, executor)
+        passes = _Passes(scene, plan, search, executor, workers.on_all_cores or search.network)
         started = ((tile, passes.start(tile)) for tile in plan.read)
         full = []
         done = 0
@@ -49,7 +53,14 @@ def run_passes(
 
 
 class _Passes:
-    def __init__(self, scene: Scene, plan: Plan, search: WindowSearch, executor: Executor) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        plan: Plan,
+        search: WindowSearch,
+        executor: Executor,
+        last_network: Network,
+    ) -> None:
         self.coarse_results: list[tuple[Tile, Future[Candidates | None]]] = []
         self._scene = scene
         self._searched = plan.searched
@@ -61,6 +72,7 @@ class _Passes:
             factor = self._coarse_pass.factor
             self._coarse_windows = CoarseWindows(search.tiling, whole, factor, plan.read)
             self._coarse_search = search.for_coarse_pass(self._coarse_pass)
+            self._last_search = replace(self._coarse_search, network=last_network)
 
     def start(self, tile: Tile) -> Future[Candidates | None]:
         return self._executor.submit(self._work_on, tile, self._scene.prepare(tile.window))
@@ -75,12 +87,17 @@ class _Passes:
             if patch is not None:
                 coarse = reduced_patch(patch, tile.window, self._coarse_pass.factor)
                 screening = self._search.screen(tile, coarse)
-            for ready in self._coarse_windows.add(tile, coarse, is_wanted=screening.may_hold_large):
-                future = self._executor.submit(self._coarse_search, *ready)
-                self.coarse_results.append((ready[0], future))
+            ready = self._coarse_windows.add(tile, coarse, is_wanted=screening.may_hold_large)
+            self._start_coarse(ready)
         if patch is None or tile.window not in self._searched:
             return None
         return self._search(tile, patch, screening.regions)
+
+    def _start_coarse(self, ready: list[tuple[Tile, Patch]]) -> None:
+        for tile, patch in ready:
+            is_last = tile is ready[-1][0] and self._coarse_windows.is_complete
+            search = self._last_search if is_last else self._coarse_search
+            self.coarse_results.append((tile, self._executor.submit(search, tile, patch)))
 
 
 def _with_boxes(results: Iterable[tuple[Tile, Candidates | None]]) -> list[View]:

@@ -64,12 +64,10 @@ class Pipeline:
         limits = ClassLimits.in_scene(scene, self.spec, self.options)
         plan = plan_tiles(scene, self.tiling, self.spec, self.options)
 
-        threads = min(workers.threads, len(plan.read)) or 1
-        network = workers.network_for(threads)
         skipping = self._skipping if len(plan.read) > 1 else None  # one window is quick anyway
         thresholds = self._thresholds(limits)
-        search = WindowSearch(network, self.spec, self.tiling, thresholds, skipping)
-        views = run_passes(scene, plan, search, threads, progress)
+        search = WindowSearch(self.network, self.spec, self.tiling, thresholds, skipping)
+        views = run_passes(scene, plan, search, workers, progress)
         found = self._merged(views, scene, limits, thresholds)
 
         info = scene.info

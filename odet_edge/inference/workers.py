@@ -10,3 +10,5 @@ class Workers(NamedTuple):
     threads: int
     # The network, set up to share the cores among this many windows at once.
     network_for: Callable[[int], Network]
+    # For a scene's last window, which would leave the other cores idle.
+    on_all_cores: Network | None = None
