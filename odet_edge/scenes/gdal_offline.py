@@ -95,7 +95,7 @@ def open_local(
         _check(other, path, checked)
     name = str(_utf8_name(path, resources))
     dataset = _open(name, str(path), _DRIVERS, resources, options)
-    if _has_raw_tiles(dataset):
+    if has_raw_tiles(dataset):
         dataset.close()  # GDAL takes this setting only as it opens a file
         with rasterio.Env(GTIFF_DIRECT_IO="YES"):
             dataset = _open(name, str(path), _DRIVERS, resources, options)
@@ -130,7 +130,7 @@ def _open(
     return dataset
 
 
-def _has_raw_tiles(dataset: DatasetReader) -> bool:
+def has_raw_tiles(dataset: DatasetReader) -> bool:
     """These read three times as fast past GDAL's cache. Strips would not show that they are cut."""
     if dataset.driver != "GTiff" or dataset.compression is not None:
         return False

@@ -17,7 +17,13 @@ from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
 from odet_edge.errors import SceneError, one_line
-from odet_edge.scenes.gdal_offline import GDAL_ERRORS, offline, open_local, open_zipped
+from odet_edge.scenes.gdal_offline import (
+    GDAL_ERRORS,
+    has_raw_tiles,
+    offline,
+    open_local,
+    open_zipped,
+)
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import (
     COLOURS,
@@ -70,6 +76,7 @@ class GdalRaster(FileRaster):
             self.georeference = _georeference(dataset, path) if overview_level is None else None
         block_height, block_width = dataset.block_shapes[0]
         self.has_large_blocks = block_height > _TALL_BLOCK and block_width < self.width
+        self.has_raw_tiles = has_raw_tiles(dataset)
         self.cache_bytes = self._bytes_to_cache()
         self.chunk_size = self._whole_blocks() if self._has_random_access() else None
 

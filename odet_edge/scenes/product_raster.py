@@ -82,5 +82,6 @@ class ProductRaster(FileRaster):
         self.height = first.height
         self.cache_bytes = sum(image.cache_bytes for image in self._images)
         self.has_large_blocks = first.has_large_blocks
+        self.has_raw_tiles = all(image.has_raw_tiles for image in self._images)
         is_uniform = all(image.chunk_size == first.chunk_size for image in self._images)
         self.chunk_size = first.chunk_size if is_uniform else None

@@ -69,6 +69,7 @@ class FileRaster(Raster):
     # The width and height of the pieces to decode side by side; None if it must be read in turn.
     chunk_size: tuple[int, int] | None
     has_large_blocks = False  # so that reading a few pixels costs as much as their whole chunk
+    has_raw_tiles = False  # so that reading pixels again is quicker than keeping them
 
     @abstractmethod
     def reopened(self, resources: ExitStack) -> Self:

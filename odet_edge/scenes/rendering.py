@@ -13,6 +13,8 @@ from odet_edge.scenes.raster import Masked, Raster
 from odet_edge.scenes.stretch import Stretch
 from odet_edge.scenes.window import Window
 
+_VALUES_PER_STRIP = 1 << 18  # their floats stay in a core's cache, which is up to 4 times as fast
+
 
 class Patch(NamedTuple):
     pixels: np.ndarray  # [H, W, 3] uint8, black where there is no data
@@ -53,7 +55,7 @@ class Rendering:
         pixels, valid = self._read_values(raster, area)
         if self.stretch:
             with np.errstate(all="ignore"):  # fill values overflow, and are masked afterwards
-                pixels = self.stretch.apply(self.interpretation.linear(pixels), valid)
+                pixels = self._stretched(pixels, valid, self.stretch)
         place = window.relative_to(area).slices
         pixels = pixels[place]
         if valid is not None:
@@ -61,6 +63,18 @@ class Rendering:
             # A copy of the mask for each band is several times faster than broadcasting it.
             pixels = pixels * np.concatenate([valid[..., None]] * pixels.shape[2], axis=2)
         return Patch(as_rgb(pixels), valid)
+
+    def _stretched(
+        self, values: np.ndarray, valid: np.ndarray | None, stretch: Stretch
+    ) -> np.ndarray:
+        if stretch.background is not None:  # a pixel's gain depends on those around it
+            return stretch.apply(self.interpretation.linear(values), valid)
+        pixels = np.empty(values.shape, np.uint8)
+        rows = max(1, _VALUES_PER_STRIP // values[0].size)
+        for top in range(0, len(values), rows):
+            strip = slice(top, top + rows)
+            pixels[strip] = stretch.apply(self.interpretation.linear(values[strip]), None)
+        return pixels
 
     def _read_values(self, raster: Raster, window: Window) -> Masked:
         values, valid = self.bands.read(raster, window)

@@ -9,7 +9,8 @@ from PIL import Image
 from odet_edge.scenes.rendering import Patch, as_rgb, distinct_bands
 from odet_edge.scenes.window import Window
 
-_SOURCE_PIXELS_PER_PART = 4 << 20  # so that a strong reduction never holds all the source pixels
+# Few enough to stay in the processor's cache, however strong the reduction.
+_SOURCE_PIXELS_PER_PART = 800_000
 
 
 def block_means(pixels: np.ndarray, side: int) -> np.ndarray:

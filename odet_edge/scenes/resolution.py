@@ -68,7 +68,7 @@ def _trained_gsd(scene: Scene, spec: ModelSpec, native: float) -> float:
         return finest
     log.warning(
         "%s: its %.3g m pixels are much coarser than the model's %s data (%g to %g m), so it "
-        "will miss objects; --scale 2 enlarges it",
+        "will miss objects (see --scale)",
         *(scene.name, native, kind, finest, coarsest),
     )
     return native

@@ -53,10 +53,7 @@ class SharedRaster(Raster):
         return self._first.band_metadata(band)
 
     def read(self, bands: Sequence[int], window: Window) -> Masked:
-        is_whole = (window.width, window.height) == (self.width, self.height)
-        is_patch = max(window.width, window.height) <= PATCH_SIDE
-        is_cheaper_alone = is_patch and not self._first.has_large_blocks
-        if is_whole or is_cheaper_alone or self._first.chunk_size is None:
+        if self._first.chunk_size is None or self._is_quicker_without_chunks(window):
             with self._reader() as reader:
                 return reader.read(bands, window)
         chunks = self._chunks_under(bands, window, *self._first.chunk_size)
@@ -95,6 +92,12 @@ class SharedRaster(Raster):
         if overview.width not in self._overviews:
             self._overviews[overview.width] = SharedRaster(overview, self._resources)
         return self._overviews[overview.width]
+
+    def _is_quicker_without_chunks(self, window: Window) -> bool:
+        is_whole = (window.width, window.height) == (self.width, self.height)
+        is_patch = max(window.width, window.height) <= PATCH_SIDE
+        is_cheap_patch = is_patch and not self._first.has_large_blocks
+        return is_whole or is_cheap_patch or self._first.has_raw_tiles
 
     @contextmanager
     def _reader(self) -> Iterator[FileRaster]:

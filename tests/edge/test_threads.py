@@ -14,6 +14,7 @@ from tests.support import assert_refused, assert_same, invoke, write_raster
 
 LAYOUTS = {
     "tiled": {"tiled": True, "compress": "deflate"},
+    "uncompressed tiles": {"tiled": True},
     "striped": {"compress": "deflate"},
     "one strip": {"compress": "deflate", "blockysize": 2048},
     "JPEG 2000": {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100},
@@ -82,7 +83,8 @@ def test_large_blocks_are_decoded_once_for_the_sample_and_once_for_the_search(mo
     block, width, height = 1024, 10_980, 6144
     speckle = np.random.default_rng(0).integers(900, 1000, (block, block, 3), "u2")
     pixels = np.tile(speckle, (6, 11, 1))[:height, :width]
-    path = write_raster("scene.tif", pixels, tiled=True, blockxsize=block, blockysize=block)
+    layout = {"tiled": True, "blockxsize": block, "blockysize": block, "compress": "packbits"}
+    path = write_raster("scene.tif", pixels, **layout)
     decoded = Counter()
     read = GdalRaster.read
 
