@@ -121,7 +121,7 @@ class _Division:
             f"{counted(self._counts[val].sum(), 'object')}"
         )
         if between:
-            description += f". {len(between):,} images that may overlap them are left out"
+            description += f", and left out {counted(len(between), 'image')} that may overlap them"
         return HoldOut(
             [image for index, image in enumerate(self._images) if index not in not_train],
             [self._images[index] for index in sorted(val)],

@@ -23,6 +23,7 @@ from odet_edge.datasets.yolo_config import ClassNames
 from odet_edge.errors import DatasetError
 from odet_edge.files import StrPath
 from odet_edge.scenes.sources import IMAGE_SUFFIXES
+from odet_edge.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class Dataset:
         elif bare:
             files = self._without_unlabelled(files, split)
             if own_count := sum(image in files for image in bare):
-                log.info("%d %s images are labelled by odet-edge's results", own_count, split)
+                log.info("odet-edge's results label %s", counted(own_count, f"{split} image"))
         return [
             read_label_files(image, paths, self._names)
             if paths

@@ -9,6 +9,7 @@ from odet_edge.datasets.parsing import read_lines
 from odet_edge.datasets.tree import Tree, shared_length, standard_split
 from odet_edge.datasets.yolo_config import YAML_SUFFIXES, DataYaml, find_data_yamls
 from odet_edge.errors import DatasetError, MissingFileError
+from odet_edge.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +101,7 @@ class Splits:
         trained_on = set(train)
         kept = [image for image in listed if image not in trained_on]
         if left_out := len(listed) - len(kept):
-            log.warning(
-                "%d images are listed for both train and %s: they are train", left_out, split
-            )
+            log.warning("train keeps %s that it shares with %s", counted(left_out, "image"), split)
         return kept
 
     def _in_lists(self, split: str, must_exist: bool) -> list[Path]:

@@ -21,7 +21,7 @@ def upsample_by_copying(graph: onnx.GraphProto) -> None:
     """Replace each 2x nearest-neighbour Resize that lies between two quantised tensors."""
     producers = tensor_producers(graph)
     constants = initializers(graph)
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         source = _doubled_tensor(node, producers, constants)
         nodes += [node] if source is None else _doubling_nodes(graph, source, node.output[0])

@@ -10,6 +10,7 @@ from typing import Self
 from odet_edge.datasets import Dataset, LabelledImage, hold_out
 from odet_edge.errors import DatasetError
 from odet_edge.geometry.iou import has_area
+from odet_edge.words import counted
 from odet_export.training.corpus import FALSE_ALARM, Corpus
 from odet_export.training.image_cache import ImageCache
 from odet_export.training.recipe import Recipe, Source
@@ -102,7 +103,11 @@ def _warn_of_unused(root: Path, images: Sequence[LabelledImage], renamed: Iterab
     if absent := [name for name in renamed if name.casefold() not in labelled]:
         log.warning("%s has no class %s to rename", root, ", ".join(absent))
     if flat := [image.path for image in images if not has_area(image.boxes).all()]:
-        log.warning("boxes with no area are left out, in %d images such as %s", len(flat), flat[0])
+        log.warning(
+            "boxes with no area are left out, in %s such as %s",
+            counted(len(flat), "image"),
+            flat[0],
+        )
 
 
 def _choose_classes(recipe: Recipe, images: Sequence[LabelledImage]) -> tuple[str, ...]:
