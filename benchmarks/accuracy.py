@@ -9,10 +9,17 @@ from odet_edge.datasets import read_dataset
 from odet_edge.evaluation import Matching, mean_average_precision
 
 
-def average_precisions(detect, images):
-    """Each class's AP50, then the means at IoU 0.5 and 0.75, as percentages."""
+def average_precisions(detect, images, classes=None):
+    """Each class's AP50, then the means at IoU 0.5 and 0.75, as percentages.
+
+    `classes` picks some of the model's, so that models that know different ones can be compared.
+    """
     results = [(detect(image.path), image) for image in images]
-    loose, tight = map(Matching(results[0][0].class_names, results).rankings, (0.5, 0.75))
+    matching = Matching(results[0][0].class_names, results)
+    loose, tight = map(matching.rankings, (0.5, 0.75))
+    if classes:
+        loose = {name: loose[name] for name in classes if name in loose}
+        tight = {name: tight[name] for name in loose}
     scores = {name: ranking.average_precision() for name, ranking in loose.items()}
     scores["mAP50"] = mean_average_precision(loose.values())
     scores["mAP75"] = mean_average_precision(tight.values())

@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+from time import perf_counter, process_time
 
 import numpy as np
 import rasterio
@@ -43,10 +45,16 @@ def scaling(pixels):
         work = {key: partial(each.detect, path, scale=scale) for key, each in detectors.items()}
         times = race(work, 5)
         gain = times[1] / times[cores]
-        serial = (cores / gain - 1) / (cores - 1)  # Amdahl's law, solved for the serial share
-        print(
-            f"  {name:<30}{times[1]:7.0f} {times[cores]:7.0f} ms {gain:6.2f}x {serial:6.0%} serial"
-        )
+        idle = median(idle_share(work[cores], cores) for _ in range(3))
+        print(f"  {name:<30}{times[1]:7.0f} {times[cores]:7.0f} ms {gain:6.2f}x {idle:6.0%} serial")
+
+
+def idle_share(work, cores):
+    """The share of the work during which the other cores were idle."""
+    started, cpu_started = perf_counter(), process_time()
+    work()
+    wall, cpu = perf_counter() - started, process_time() - cpu_started
+    return (cores * wall - cpu) / (cores - 1) / cpu
 
 
 def read_with_gdal(paths):

@@ -16,14 +16,17 @@ from odet_edge import Detector
 from odet_edge.inference.network import pad_to
 from odet_edge.inference.tiling import round_up
 from odet_edge.scenes import find_scenes
+from odet_edge.scenes.resampling import block_means
 
 
 def time_folder(source, scratch):
     (folder := scratch / "images").mkdir()
     paths = [shutil.copy(path, folder) for path in find_scenes([source])[:500]]
     images = (np.asarray(Image.open(path).convert("RGB")) for path in paths)
-    windows = [pad_to(image, *map(round_up, image.shape[:2])) for image in images]
     detector = Detector(provider="cpu")
+    factor = detector.spec.coarse_pass.factor
+    both_passes = (each for image in images for each in (image, block_means(image, factor)))
+    windows = [pad_to(image, *map(round_up, image.shape[:2])) for image in both_passes]
     score = detector.spec.score_threshold
     with helper() as process:
         contenders = {
