@@ -11,6 +11,7 @@ from time import perf_counter, process_time
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 
 from benchmarks.scenes import (
     GRD_SHAPE,
@@ -38,6 +39,8 @@ def scaling(pixels):
         "16-bit deflate": (write_geotiff("deep.tif", deep, compress="deflate"), 1),
         "the same at 8192 px, halved": (write_geotiff("8k.tif", doubled, compress="deflate"), 0.5),
     }
+    rasterio.shutil.copy("8k.tif", "8k.vrt", driver="VRT")
+    scenes["that through a VRT"] = ("8k.vrt", 0.5)
     cores = usable_cores()
     detectors = {threads: Detector(provider="cpu", threads=threads) for threads in (1, cores)}
     print(f"1 thread against {cores}")

@@ -34,14 +34,14 @@ from odet_edge.scenes.metadata import (
     tagged_sensor,
     words_in,
 )
-from odet_edge.scenes.raster import FileRaster, Masked, Result
+from odet_edge.scenes.raster import CHUNK_SIDE, FileRaster, Masked, Result
+from odet_edge.scenes.sidecars import vrt_sources
 from odet_edge.scenes.window import Window
 
 _ROWS_CACHED = 1472  # a row of windows, with the margins that a local stretch reads
 _TALL_BLOCK = 512  # px: rows of windows share so much of a taller one that it is worth keeping
 _MOST_TALL_BLOCK_BYTES = 224 << 20  # three rows of the blocks of a Sentinel-2 tile, and some spare
-_CHUNK_WIDTH = 1024  # px: with the area, enough that Python's cost for each read hardly counts
-_CHUNK_AREA = 1024 * 256
+_CHUNK_AREA = CHUNK_SIDE * 256
 _FEWEST_CHUNK_ROWS = 128  # of strips: a window is put together from a slice of each chunk
 _LARGEST_CHUNK_AREA = 4096 * 4096  # a larger one is not worth holding twice, here and in GDAL
 _LARGEST_BLOCK_BYTES = 2 << 30
@@ -63,6 +63,7 @@ class GdalRaster(FileRaster):
         self.name = str(path)
         self._path = path
         self._level = {} if overview_level is None else {"overview_level": overview_level}
+        self._checked: set[Path] = set()  # kept for other threads: a VRT may name thousands
         self._open(resources)
         dataset = self._dataset
         if not dataset.count:
@@ -92,7 +93,7 @@ class GdalRaster(FileRaster):
             archive = Path(str(self._path.root.filename))
             self._dataset = open_zipped(archive, self._path.at, resources, **self._level)
         else:
-            self._dataset = open_local(self._path, resources, None, **self._level)
+            self._dataset = open_local(self._path, resources, self._checked, **self._level)
 
     def _read_metadata(self, dataset: DatasetReader) -> None:
         self.roles = tuple(map(_role, dataset.colorinterp, dataset.descriptions))
@@ -200,11 +201,28 @@ class GdalRaster(FileRaster):
         """Whether any block can be decoded without those before it."""
         if self._has_block_table:
             return not _is_deflated(self._path)
+        if self._dataset.driver == "VRT":
+            return self._is_vrt_of_tiles()
         return self._dataset.driver in _RANDOM_ACCESS_DRIVERS
+
+    def _is_vrt_of_tiles(self) -> bool:
+        """Each copy of a plain VRT opens its own sources. Copies of a warped one share theirs."""
+        if not self._dataset.tags(1, ns="vrt_sources"):
+            return False
+        sources = vrt_sources(Path(self.name))
+        if not sources or any(map(vrt_sources, sources)):  # a VRT within may be warped
+            return False
+        try:
+            with ExitStack() as resources:
+                first = GdalRaster(sources[0], resources)  # a mosaic's files are written alike
+        except SceneError:  # it need not be a scene by itself
+            return False
+        # Chunks do not line up with the sources' blocks, which must be cheap to decode again.
+        return first.is_tiled and not first.has_large_blocks
 
     def _whole_blocks(self) -> tuple[int, int] | None:
         block_height, block_width = self._dataset.block_shapes[0]
-        width = min(block_width * max(1, _CHUNK_WIDTH // block_width), self.width)
+        width = min(block_width * max(1, CHUNK_SIDE // block_width), self.width)
         rows = max(_CHUNK_AREA // width, min(_FEWEST_CHUNK_ROWS, _LARGEST_CHUNK_AREA // width))
         height = block_height * max(1, rows // block_height)
         return (width, height) if width * height <= _LARGEST_CHUNK_AREA else None

@@ -16,14 +16,13 @@ from odet_edge.scenes.bands import Bands, with_alpha
 from odet_edge.scenes.fill import CUSTOMARY_FILL, is_fill
 from odet_edge.scenes.georeference import Georeference
 from odet_edge.scenes.metadata import BandMetadata
-from odet_edge.scenes.raster import FileRaster, Masked, Raster
+from odet_edge.scenes.raster import CHUNK_SIDE, FileRaster, Masked, Raster
 from odet_edge.scenes.window import Window
 
 Opener = Callable[[Path, ExitStack], Raster]
 
 _MOST_OPEN = 64  # files: macOS allows a process 256
 _MOST_OPEN_IN_COPY = 6  # a chunk at a corner touches four
-_CHUNK_SIDE = 1024  # px: several blocks, as those that two chunks share are decoded twice
 _LARGEST_TWIST = 0.5  # px by which a file's far corner may be off the common grid's direction
 
 
@@ -43,7 +42,7 @@ class _Part:
     sensor: str | None
     acquired: str | None
     cache_bytes: int
-    is_tiled: bool  # so that a part of it costs little to read
+    is_tiled: bool
 
 
 class MosaicRaster(FileRaster):
@@ -79,7 +78,7 @@ class MosaicRaster(FileRaster):
         self.georeference = Georeference(grid.crs, Affine(a, b, x, d, e, y))
         self.cache_bytes = max(part.cache_bytes for part in parts)
         is_tiled = all(part.is_tiled for part in parts)
-        self.chunk_size = (_CHUNK_SIDE, _CHUNK_SIDE) if is_tiled else None
+        self.chunk_size = (CHUNK_SIDE, CHUNK_SIDE) if is_tiled else None
 
     def reopened(self, resources: ExitStack) -> Self:
         other = copy(self)
@@ -181,7 +180,6 @@ def _describe(path: Path, open_raster: Opener) -> _Part:
         )
     if raster.palette is not None:
         raise SceneError(f"{path} cannot join a mosaic, as it has a palette: expand it to RGB")
-    chunk_size = raster.chunk_size if isinstance(raster, FileRaster) else None
     return _Part(
         path=path,
         width=raster.width,
@@ -195,7 +193,7 @@ def _describe(path: Path, open_raster: Opener) -> _Part:
         sensor=raster.sensor,
         acquired=raster.acquired,
         cache_bytes=raster.cache_bytes if isinstance(raster, FileRaster) else 0,
-        is_tiled=chunk_size is not None and chunk_size[0] <= _CHUNK_SIDE,
+        is_tiled=isinstance(raster, FileRaster) and raster.is_tiled,
     )
 
 

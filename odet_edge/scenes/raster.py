@@ -15,6 +15,7 @@ from odet_edge.scenes.window import Window
 Result = TypeVar("Result")
 Masked = tuple[np.ndarray, np.ndarray | None]  # values, and which are valid unless all are
 
+CHUNK_SIDE = 1024  # px: several blocks, and enough that Python's cost for each read hardly counts
 _MOST_BANDS = 16  # of an array: a longer axis is taken for rows or columns
 
 
@@ -70,6 +71,11 @@ class FileRaster(Raster):
     chunk_size: tuple[int, int] | None
     has_large_blocks = False  # so that reading a few pixels costs as much as their whole chunk
     has_raw_tiles = False  # so that reading pixels again is quicker than keeping them
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether a small part of it costs little to read."""
+        return self.chunk_size is not None and self.chunk_size[0] <= CHUNK_SIDE
 
     @abstractmethod
     def reopened(self, resources: ExitStack) -> Self:

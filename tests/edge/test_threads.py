@@ -2,10 +2,14 @@
 
 import threading
 from collections import Counter
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
+from rasterio.vrt import WarpedVRT
 
 from odet_edge import Detector
 from odet_edge.scenes.gdal_raster import GdalRaster
@@ -60,10 +64,48 @@ def test_a_mask_holds_on_every_thread(scene, six_threads):
     assert len(found) < len(six_threads.detect(scene, **options))
 
 
-@pytest.mark.parametrize("layout", ["tiled", "striped"])
+def write_vrt(path, pixels):
+    """Of three tiled files side by side, whose blocks do not line up with each other."""
+    height, width = pixels.shape
+    sources = ""
+    for left, right in pairwise([0, 300, 1100, width]):
+        write_raster(f"{left}.tif", pixels[:, left:right], **LAYOUTS["tiled"])
+        size = f'xSize="{right - left}" ySize="{height}"'
+        sources += (
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{left}.tif</SourceFilename>'
+            f'<SrcRect xOff="0" yOff="0" {size}/><DstRect xOff="{left}" yOff="0" {size}/>'
+            "</SimpleSource>"
+        )
+    Path(path).write_text(
+        f'<VRTDataset rasterXSize="{width}" rasterYSize="{height}">'
+        f'<VRTRasterBand dataType="Byte">{sources}</VRTRasterBand></VRTDataset>'
+    )
+    return path
+
+
+@pytest.mark.parametrize("kind", ["mosaic", "warped", "with a damaged .prj"])
+def test_threads_change_no_box_in_a_vrt(scene, six_threads, kind):
+    if kind == "warped":
+        tiles = write_raster("scene.tif", scene, **LAYOUTS["tiled"])
+        with rasterio.open(tiles) as file, WarpedVRT(file) as warped:
+            rasterio.shutil.copy(warped, "scene.vrt", driver="VRT")
+    else:
+        write_vrt("scene.vrt", scene)
+    if kind == "with a damaged .prj":
+        write_raster("0.tif", scene[:, :300], crs=None, **LAYOUTS["tiled"])
+        Path("0.prj").write_text("unknown")
+    options = {"tile": 512, "scale": 1, "stretch": "sar"}
+    assert_same(six_threads.detect("scene.vrt", **options), six_threads.detect(scene, **options))
+
+
+@pytest.mark.parametrize("layout", ["tiled", "striped", "VRT"])
 def test_each_pixel_is_decoded_once_and_not_all_by_one_thread(
     scene, six_threads, layout, monkeypatch
 ):
+    if layout == "VRT":
+        path = write_vrt("scene.vrt", scene)
+    else:
+        path = write_raster("scene.tif", scene, **LAYOUTS[layout])
     decoded = Counter()
     read = GdalRaster.read
 
@@ -73,7 +115,7 @@ def test_each_pixel_is_decoded_once_and_not_all_by_one_thread(
         return read(raster, bands, window)
 
     monkeypatch.setattr(GdalRaster, "read", counted)
-    six_threads.detect(write_raster("scene.tif", scene, **LAYOUTS[layout]), tile=512, scale=1)
+    six_threads.detect(path, tile=512, scale=1)
     assert decoded.total() == scene.size
     assert len(decoded) > 1
 
