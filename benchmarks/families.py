@@ -13,7 +13,7 @@ from PIL import Image
 from benchmarks.memory import peak_megabytes
 from benchmarks.peers import oriented_det as peer
 from benchmarks.scenes import mosaic
-from benchmarks.timing import once, race, report
+from benchmarks.timing import race, report
 from odet_edge import Detector
 from odet_edge.inference.tiling import Tiling
 from odet_export.export.exporter import export_onnx
@@ -21,6 +21,7 @@ from odet_export.sources import open_source
 
 SIDE = 1024
 SCENE_SIDE = 1848  # four windows, on their grid and on ours
+SCENE_PATIENCE = 5000  # ms: a warm-up is a small part of a longer call, which is timed once
 
 
 def detectors(family, pixels, folder):
@@ -70,7 +71,8 @@ def main(images, families, rounds):
         title = f"{families[0]}, a window: {len(work['float'](window))} objects"
         times = race({name: partial(detect, window) for name, detect in work.items()}, rounds)
         report(title, times, ["float", "INT8"])
-        times = {name: once(partial(detect, scene)) for name, detect in work.items()}
+        calls = {name: partial(detect, scene) for name, detect in work.items()}
+        times = race(calls, rounds, patience=SCENE_PATIENCE)
         report(f"{families[0]}, a scene", times, ["float", "INT8"])
         for name in ("float", "INT8"):
             peak, _ = peak_megabytes(folder / "window.png", "-m", folder / f"{name}.onnx")
