@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from odet_edge import Detector, __version__
-from odet_edge.cli.console import Commands, say
+from odet_edge.cli.console import Commands, abridge_scene_messages, say
 from odet_edge.cli.shared import model_option
 from odet_edge.datasets import read_dataset
 from odet_edge.errors import OptionError
@@ -41,6 +41,7 @@ def main() -> None:
     """
     if not all(find_spec(module) for module in _EXTRA_MODULES):
         raise OptionError('odet-export needs its extra: pip install "odet-edge[export]"')
+    abridge_scene_messages()
 
 
 run_option = click.option(

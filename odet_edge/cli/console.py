@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+from collections import Counter
 from typing import Any
 
 import click
@@ -12,6 +13,9 @@ from tqdm import tqdm
 from odet_edge.errors import OdetError
 
 INTERRUPTED = 130
+
+_SCENE_LOGGERS = ("odet_edge.scenes", "odet_edge.inference")
+_MOST_LINES_OF_A_KIND = 5  # enough to show what a dataset's images have in common
 
 
 def say(message: str) -> None:
@@ -31,6 +35,23 @@ def _use_utf8() -> None:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
+
+
+def abridge_scene_messages() -> None:
+    """For a command that reads a whole dataset, where they would bury everything else."""
+    counts: Counter[object] = Counter()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if not record.name.startswith(_SCENE_LOGGERS):
+            return True
+        kind = record.name, record.levelno, record.msg
+        counts[kind] += 1
+        if counts[kind] == _MOST_LINES_OF_A_KIND:
+            record.msg += " (any more like this are left out)"
+        return counts[kind] <= _MOST_LINES_OF_A_KIND
+
+    for handler in logging.getLogger("odet_edge").handlers:
+        handler.addFilter(is_shown)
 
 
 class Commands(click.Group):

@@ -10,7 +10,7 @@ import click
 import numpy as np
 from tqdm import tqdm
 
-from odet_edge.cli.console import say
+from odet_edge.cli.console import abridge_scene_messages, say
 from odet_edge.cli.detect import detect
 from odet_edge.cli.shared import model_option, overwrite_option, provider_option, threads_option
 from odet_edge.detections import Detections
@@ -113,6 +113,7 @@ def evaluate(
     from odet_edge.evaluation.exchange import predictions_for, task1_files, write_task1
     from odet_edge.evaluation.tables import as_text
 
+    abridge_scene_messages()
     options = Options(**settings)
     lowest_score = settings["score"]
     if model and predictions:

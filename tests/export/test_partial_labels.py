@@ -133,6 +133,18 @@ def test_mining_marks_what_has_no_label_as_a_false_alarm():
     assert_refused(odet_export("mine", "data", "-o", "mined"), "choose a new folder")
 
 
+def test_a_dataset_of_dark_images_does_not_get_a_line_for_each():
+    Path("dark").mkdir()
+    bands = np.arange(96, dtype="u1")[:, None, None] // 24 * np.array([12, 10, 8], "u1") + 5
+    for index in range(9):
+        grain = np.random.default_rng(index).integers(0, 3, (96, 96, 3), "u1")
+        Image.fromarray(bands + grain).save(f"dark/{index}.png")
+    assert invoke("detect", "dark", "-o", "all.json").stderr.count("dark or hazy") == 9
+    mined = odet_export("mine", "dark", "--unlabelled", "-o", "mined").stderr
+    assert (mined.count("dark or hazy"), mined.count("left out")) == (5, 1)
+    assert "in 9 images" in mined
+
+
 def test_mining_unlabelled_images_keeps_their_objects():
     odet_export("mine", HARBOUR, "--unlabelled", "-m", "sar-ships", "-o", "mined")
     (image,) = read_dataset("mined", "train")
