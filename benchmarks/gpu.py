@@ -30,6 +30,7 @@ from odet_export.export.exporter import Source, export_onnx
 from odet_export.export.images import built_in_window, draw_boats_and_cars
 from odet_export.models import ARCHITECTURES, PUBLISHED_FAMILIES, Targets, build_model
 from odet_export.torch_network import TorchNetwork
+from odet_export.training.batches import Batch
 from odet_export.training.processes import this_process
 from odet_export.training.recipe import Recipe
 from odet_export.training.trainer import Trainer
@@ -71,6 +72,7 @@ def train(family, workload, process):
         torch.tensor(labels).repeat(BATCH_SIZE),
         torch.arange(BATCH_SIZE).repeat_interleave(len(labels)),
     )
+    batch = Batch(pixels, targets, unlabelled=torch.zeros(BATCH_SIZE, len(CLASSES)))
     settings = ARCHITECTURES[family].default_settings | workload.settings.get(family, {})
     torch.manual_seed(0)
     model = build_model(family, len(CLASSES), settings)
@@ -80,7 +82,7 @@ def train(family, workload, process):
     # The first step is left out of the time: it tunes the kernels.
     while len(losses) < workload.steps and sum(seconds[1:]) < MOST_TRAINING_SECONDS:
         started = perf_counter()
-        losses.append(sum(trainer.step(pixels, targets, LEARNING_RATE).values()))
+        losses.append(sum(trainer.step(batch, LEARNING_RATE).values()))
         seconds.append(perf_counter() - started)
     print(
         f"{family}: {len(losses)} steps of {1000 * median(seconds[1:]):.0f} ms take the loss "

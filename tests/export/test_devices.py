@@ -3,7 +3,9 @@
 import torch
 from torch.overrides import TorchFunctionMode
 
+from benchmarks import gpu
 from odet_export.models.losses.matching import group_argmax
+from odet_export.training.processes import Process
 
 
 class LikeAnM1(TorchFunctionMode):
@@ -19,3 +21,9 @@ def test_matching_breaks_ties_with_what_an_m1_has():
     claims, groups = torch.tensor([1.0, 2, 2, 0, 5]), torch.tensor([0, 0, 0, 3, 1])
     with LikeAnM1():
         assert group_argmax(claims, groups).tolist() == [2, 3, 4]
+
+
+def test_the_gpu_check_runs_on_a_cpu(capsys):
+    """A GPU is rarely at hand, and its time should not go on a script that has fallen behind."""
+    gpu.check("edge-s", gpu.WORKLOADS["cpu"], Process(torch.device("cpu")), ".")
+    assert capsys.readouterr().out.count("passes its known-answer test") == 2
