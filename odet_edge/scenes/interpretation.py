@@ -27,6 +27,7 @@ _SPECKLE_DECIBELS = (2.0, 6.0)  # the deviation of speckle, from five looks to o
 _LEAST_DEVIATION = 0.3
 _LARGEST_DEVIATION = 24
 _TARGET_DECIBELS = 20  # how far above the sea a picture for display turns white
+_JPEG_CHROMA_SHARE = 0.015  # of the brightness, by which JPEG makes a grey picture's bands differ
 _DARK_SEA = 24  # an 8-bit sea under this grey is as models know it, however it was scaled
 
 
@@ -73,14 +74,15 @@ class Sample:
         return Speckle.measure(self.quantities[..., 0])
 
     @cached_property
-    def has_colour(self) -> bool:
-        """Whether the bands differ by more than JPEG makes those of a grey picture differ."""
+    def chroma(self) -> float:
+        """How much more the bands differ, on average, than JPEG makes those of a grey picture."""
         if self.quantities.shape[-1] == 1:
-            return False
+            return 0
         pixels = self.quantities[:, ::4, ::4]
         differences = np.nansum(np.abs(pixels[..., 0] - pixels[..., 2]))
         differences += np.nansum(np.abs(pixels[..., 0] - pixels[..., 1]))
-        return bool(differences > 0.015 * np.nansum(np.abs(pixels[..., 1])))
+        excess = differences - _JPEG_CHROMA_SHARE * np.nansum(np.abs(pixels[..., 1]))
+        return float(excess / max(1, np.isfinite(pixels[..., 1]).sum()))
 
 
 def stated_sensor(
@@ -101,7 +103,7 @@ def stated_sensor(
 
 
 def guess_sensor(raster: Raster, sample: Sample, pixel_size: tuple[float, float] | None) -> str:
-    if sample.has_colour:
+    if sample.chroma > 0:
         is_radar = raster.dtype != np.uint8 and is_radar_composite(raster, sample)
     elif sample.speckle is None:
         is_radar = False

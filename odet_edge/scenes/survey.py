@@ -38,6 +38,7 @@ from odet_edge.scenes.window import Window
 
 log = logging.getLogger(__name__)
 
+_DARK_JPEG_TINT = 2  # grey levels by which the bands of a nearly black radar picture may differ
 _GLANCE = 16  # patches: enough to tell that an 8-bit scene can be used as it is, as most can
 _NEARLY_ALL = 0.98
 _UNIT_NAMES = {"amplitude": "amplitude", "power": "power", "db": "decibels"}
@@ -153,7 +154,8 @@ class Survey:
         sample = Sample(meaning.quantity(stack))
         stated = stated_sensor(raster, self.options, self.model_sensors)
         sensor, source = stated or (guess_sensor(raster, sample, self.pixel_size), GUESS)
-        is_colour = sensor == "sar" and sample.has_colour
+        tint = _DARK_JPEG_TINT if self._is_picture else 0
+        is_colour = sensor == "sar" and sample.chroma > tint
         if is_colour and source != GUESS and not is_radar_composite(raster, sample):
             self._warn_of_optical("is in colour")
         elif sensor == "optical":

@@ -246,6 +246,14 @@ def test_a_radar_model_says_when_a_scene_is_in_colour(town, harbour):
     assert "is in colour" not in invoke("detect", "grey.jpg", "-m", "sar-ships").stderr
 
 
+def test_dark_radar_that_compression_has_tinted_is_not_called_colour(harbour):
+    tint = np.random.default_rng(0).integers(0, 2, (*harbour.shape, 3), "u1")
+    Image.fromarray(harbour[..., None] // 4 + tint).save("dark.png")
+    messages = invoke("detect", "dark.png", "-m", "sar-ships").stderr
+    assert "colour" not in messages
+    assert "co-polarised" not in messages
+
+
 def test_flat_final_pixels_are_named(amplitude):
     write_raster("a.tif", amplitude)
     assert "one or two grey levels" in invoke("detect", "a.tif", "--range", "0,4095").stderr
