@@ -15,7 +15,7 @@ import pandas
 from odet_edge import Detector
 from odet_edge.formats.placement import footprint
 
-WEAK_SCORE = 0.1
+WEAK_SCORE = 0.05  # a shift of a few pixels can take a small boat's score from 0.45 to under 0.1
 MISALIGNMENT = 3  # pixels by which the two scenes may be out of register
 LENGTH_RATIO = 2  # a van may change its class between dates, but a boat is not its harbor
 
@@ -27,8 +27,9 @@ def changes(detector, before, after):
         raise ValueError("both scenes must be georeferenced")
     footprints = geopandas.GeoSeries([footprint(found.scene) for found in results], crs=4326)
     utm = footprints.estimate_utm_crs()
-    common_area = footprints.to_crs(utm).intersection_all()
     tolerance = MISALIGNMENT * max(max(found.scene.pixel_size) for found in results)
+    # What touches the edge of one scene may be cut off in the other.
+    common_area = footprints.to_crs(utm).intersection_all().buffer(-tolerance)
     earlier, later = (as_frame(found).to_crs(utm) for found in results)
     thresholds = dict(zip(detector.spec.classes, detector.spec.thresholds(), strict=True))
 
