@@ -60,7 +60,6 @@ bench: $(DEV)/.installed
 	python -m benchmarks.trained_parity $(DATA)/ssdd runs/parity
 	python -m benchmarks.proposals $(DATA)/ssdd runs/proposals
 	python -m benchmarks.tradeoff $(DATA) runs/tradeoff
-	python -m benchmarks.distillation $(DATA)/ssdd $(CORPUS) runs/distillation
 
 # Each trains a bundled model, or resumes it, and replaces its files.
 starter: runs/starter-data

@@ -92,8 +92,8 @@ def main(root, folder, minutes):
         for key, detector in detectors.items():
             detect = partial(detector.detect, score=0.01)
             scores[key], radar = (
-                average_precisions(detect, images, RECIPE.classes)["mAP50"]
-                for images in data.validation.values()
+                average_precisions(detect, dataset.images, RECIPE.classes)["mAP50"]
+                for dataset in data.validation.values()
             )
             print(*key, f"{times[key]:.0f} ms, aerial {scores[key]}, SSDD {radar}", flush=True)
         draw(times, scores, "tradeoff.png")
