@@ -7,10 +7,10 @@ from odet_export.checkpoint import Checkpoint
 from odet_export.torch_network import TorchNetwork
 
 
-def in_pytorch(name, source):
+def in_pytorch(name, source, device="cpu"):
     """A call that searches the scene `source`."""
     checkpoint = Checkpoint.load(name)
-    pipeline = Pipeline(TorchNetwork(checkpoint.model()), checkpoint.spec, Options())
+    pipeline = Pipeline(TorchNetwork(checkpoint.model().to(device)), checkpoint.spec, Options())
 
     def detect():
         with open_scene(source) as scene:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import onnxruntime
 
 from benchmarks.eager import in_pytorch
@@ -15,7 +14,6 @@ from benchmarks.peers import openvino, ultralytics
 from benchmarks.scenes import mosaic, write_geotiff
 from benchmarks.timing import race, report
 from odet_edge import Detector
-from odet_edge.inference.tiling import Tiling
 
 
 def export_yolo():
@@ -27,9 +25,7 @@ def export_yolo():
 def yolo_contenders(whole, headless, pixels):
     """Its network alone, on windows that are already in memory: no reading and no merging."""
     session = onnxruntime.InferenceSession(whole)
-    tiles = Tiling(1024, 200, free=False).tiles(*pixels.shape[:2])
-    windows = [np.moveaxis(pixels[tile.window.slices], 2, 0)[None] for tile in tiles]
-    feeds = [{"images": np.ascontiguousarray(window, "f4") / 255} for window in windows]
+    feeds = ultralytics.window_feeds(pixels)
     return {
         "YOLO26n, ONNX Runtime": lambda: [session.run(None, feed) for feed in feeds],
         "YOLO26n, OpenVINO": partial(openvino.runner(headless, "LATENCY"), feeds),

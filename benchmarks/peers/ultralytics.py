@@ -3,7 +3,10 @@
 import os
 import tempfile
 
+import numpy as np
 import torch
+
+from odet_edge.inference.tiling import Tiling
 
 os.environ |= {
     "OMP_NUM_THREADS": str(torch.get_num_threads()),  # or it sets 1, for our children too
@@ -49,6 +52,13 @@ def _awaken(network, images):
     with torch.no_grad():
         network.train()(images)
     network.eval()
+
+
+def window_feeds(pixels):
+    """Their graph's input for each window of a scene, cut as they cut DOTA."""
+    tiles = Tiling(1024, 200, free=False).tiles(*pixels.shape[:2])
+    windows = [np.moveaxis(pixels[tile.window.slices], 2, 0)[None] for tile in tiles]
+    return [{"images": np.ascontiguousarray(window, "f4") / 255} for window in windows]
 
 
 def postprocess(output, score, class_count=80):
