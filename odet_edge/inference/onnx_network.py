@@ -68,6 +68,7 @@ class OnnxNetwork:
             share,
             network_for=lambda windows: self._shared_by(windows * scenes_at_once),
             on_all_cores=self if has_cores_to_spare else None,
+            has_fixed_shape=self._provider.is_accelerator,
         )
 
     def _shared_by(self, windows: int) -> Network:

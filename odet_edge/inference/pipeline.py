@@ -64,7 +64,8 @@ class Pipeline:
         limits = ClassLimits.in_scene(scene, self.spec, self.options)
         plan = plan_tiles(scene, self.tiling, self.spec, self.options)
 
-        skipping = self._skipping if len(plan.read) > 1 else None  # one window is quick anyway
+        is_worth_screening = len(plan.read) > 1 and not workers.has_fixed_shape
+        skipping = self._skipping if is_worth_screening else None
         thresholds = self._thresholds(limits)
         search = WindowSearch(self.network, self.spec, self.tiling, thresholds, skipping)
         views = run_passes(scene, plan, search, workers, progress)

@@ -12,3 +12,5 @@ class Workers(NamedTuple):
     network_for: Callable[[int], Network]
     # For a scene's last window, which would leave the other cores idle.
     on_all_cores: Network | None = None
+    # Whether every input is padded to a whole window, so that a small one is no quicker.
+    has_fixed_shape: bool = False

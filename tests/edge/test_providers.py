@@ -130,6 +130,19 @@ def test_coreml_gets_one_fixed_shape_and_a_cache_of_its_own(machine, harbour):
     assert caches[0] == caches[3]
 
 
+def test_an_accelerator_runs_once_for_each_window(machine, monkeypatch, harbour):
+    """To look at a window's coarse copy first would cost it as much as to search the window."""
+    runs = []
+    real_run = ort.InferenceSession.run
+    monkeypatch.setattr(ort.InferenceSession, "run", lambda *a: runs.append(1) or real_run(*a))
+    machine(cuda="works")
+    detector = Detector()
+    runs.clear()
+    found = detector.detect(np.tile(harbour, (1, 1400 // harbour.shape[1] + 1)))
+    assert len(found) >= 20
+    assert len(runs) == 3  # two windows, and one of the coarse pass
+
+
 class CoreMLCache:
     """Uses its folder as CoreML does: compiles if that is empty, and trusts it if it is not."""
 
