@@ -53,12 +53,14 @@ def published_config(slug, **changes):
 
 def load(path, config_path=None):
     """Only for files that we wrote: their loader needs unrestricted pickle for this format."""
+    # It takes a relative path to be under its own package.
+    config_path = (config_path or path.with_suffix(".json")).absolute()
     with (
         redirect_stdout(io.StringIO()),
         warnings.catch_warnings(action="ignore"),
         patch("torch.load", partial(torch.load, weights_only=False)),
     ):
-        return load_model_from_checkpoint(path, config_path or path.with_suffix(".json"), "cpu")[0]
+        return load_model_from_checkpoint(path.absolute(), config_path, "cpu")[0]
 
 
 def write_config(config, path):
