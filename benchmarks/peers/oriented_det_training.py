@@ -11,6 +11,7 @@ from benchmarks.fitting import fit
 from benchmarks.peers import oriented_det as peer
 from odet_export.training.data import Data
 from odet_export.training.recipe import Recipe
+from odet_export.training.trainer import fastest_precision
 
 _OUTPUTS = ("rtm_cls", "rtm_reg", "rtm_angle", "conv_cls", "conv_bbox", "fc_cls", "fc_reg")
 
@@ -27,13 +28,14 @@ class _InOurLoop(nn.Module):
             return peer.losses(self.model, self._config, pixels, targets)
 
 
-class _InBFloat16(nn.Module):
+class _InMixedPrecision(nn.Module):
     def __init__(self, backbone):
         super().__init__()
         self.inner = backbone
 
     def forward(self, images):
-        with torch.autocast("cpu", torch.bfloat16):
+        is_quicker = fastest_precision(images.device) == "bfloat16"
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_quicker):
             maps = self.inner(images.contiguous(memory_format=torch.channels_last))
         return {level: features.float() for level, features in maps.items()}
 
@@ -44,7 +46,7 @@ def train(config, data, path, minutes, learning_rate):
     if config["model"]["backbone"] == "resnet18":
         imagenet = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
         model.backbone.body.load_state_dict(imagenet, strict=False)
-    model.backbone = _InBFloat16(model.backbone)
+    model.backbone = _InMixedPrecision(model.backbone)
 
     recipe = Recipe(crops=(192,), batch_size=6, learning_rate=learning_rate)
     images = Data.read(recipe, Path(data), Path(path).parent)

@@ -55,7 +55,7 @@ class Trainer:
         if process.count > 1:
             self._losses = DistributedDataParallel(self._losses)
 
-        precision = _fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        precision = fastest_precision(device) if recipe.precision == "auto" else recipe.precision
         dtype = getattr(torch, precision)
         self._optimizers = Optimizers(self._model, recipe.optimizer, recipe.weight_decay, dtype)
         self._autocast = torch.autocast(device.type, dtype, enabled=precision != "float32")
@@ -106,7 +106,7 @@ def _float_tensors(model: nn.Module) -> list[Tensor]:
     return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
 
 
-def _fastest_precision(device: torch.device) -> str:
+def fastest_precision(device: torch.device) -> str:
     """Emulated bfloat16 is many times slower than float32."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
