@@ -7,6 +7,10 @@ import numpy as np
 from odet_edge.geometry.iou import has_area, overlapping_pairs
 from odet_edge.inference.network import Candidates
 
+# A weak model gives boxes far thinner than any object, whose IoU a rounding error would ruin.
+_SHORTEST_SIDE = 1  # px
+_LARGEST_ASPECT_RATIO = 100
+
 
 class Tolerance(NamedTuple):
     iou: float
@@ -36,7 +40,7 @@ def match(wanted: Candidates, offered: Candidates, tolerance: Tolerance) -> Matc
     """Look for each wanted box among the offered ones, in any order."""
     offered = offered.take(has_area(offered.boxes))
     rows, cols, iou = overlapping_pairs(
-        wanted.boxes.astype(float), wanted.labels, offered.boxes.astype(float), offered.labels
+        _widened(wanted.boxes), wanted.labels, _widened(offered.boxes), offered.labels
     )
     gap = np.abs(_logit(wanted.scores[rows]) - _logit(offered.scores[cols]))
     distance = np.maximum((1 - iou) / (1 - tolerance.iou), gap / tolerance.logit)
@@ -51,6 +55,14 @@ def match(wanted: Candidates, offered: Candidates, tolerance: Tolerance) -> Matc
     result.iou[rows] = iou[nearest]
     result.score_gap[rows] = np.abs(wanted.scores[rows] - offered.scores[cols])
     return result
+
+
+def _widened(boxes: np.ndarray) -> np.ndarray:
+    boxes = boxes.astype(float)
+    sides = boxes[:, 2:4]
+    shortest = np.maximum(_SHORTEST_SIDE, sides.max(axis=1, keepdims=True) / _LARGEST_ASPECT_RATIO)
+    boxes[:, 2:4] = np.maximum(sides, shortest)
+    return boxes
 
 
 def _logit(scores: np.ndarray) -> np.ndarray:

@@ -14,9 +14,11 @@ import torch
 from PIL import Image
 
 from odet_edge import Detector, OdetError
+from odet_edge.inference.network import Candidates
 from odet_edge.spec import Skipping
 from odet_export import cli
 from odet_export.checkpoint import Checkpoint
+from odet_export.export.check import Check
 from odet_export.export.exporter import Source, export_onnx
 from odet_export.export.images import sample_windows
 from odet_export.export.skipping import measure_skipping
@@ -309,3 +311,23 @@ def test_skipping_is_on_only_where_it_was_measured_to_be_safe(side, spacing, is_
     Image.fromarray(pixels).save("boats.png")
     skipping = measure_skipping(NearSightedNetwork(), BLOBS_SPEC, ["boats.png"])
     assert skipping == (Skipping(skipping.threshold, 0, 1024) if is_skipped else None)
+
+
+@pytest.mark.parametrize(
+    ("sides", "shift", "holds"),
+    [
+        ((19, 0.0003), 0.0002, True),
+        ((50_000, 4), 0.2, True),
+        ((19, 0.0003), 0.2, False),
+        ((40, 4), 0.2, False),
+    ],
+)
+def test_the_check_allows_a_hairline_box_its_rounding_and_no_more(sides, shift, holds):
+    """A briefly trained model gives such boxes, and its export is not wrong for that."""
+
+    def network_at(y):
+        found = Candidates(np.array([[100, y, *sides, 0]]), np.array([0.9]), np.array([0]))
+        return lambda pixels, score_threshold: found
+
+    check = Check(network_at(100), BLOBS_SPEC, [np.zeros((256, 256, 3), "u1")])
+    assert check(network_at(100 + shift)).holds == holds
