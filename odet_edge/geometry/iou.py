@@ -18,6 +18,7 @@ from odet_edge.geometry.boxes import (
 _PAIRS_PER_PASS = 4096  # keeps the temporaries in cache
 _CELLS_PER_BLOCK = 1 << 20
 _MOST_PAIRS_WITHOUT_TREE = 100_000  # trying so many is quicker than building one
+_QUERIES_PER_PASS = 1 << 14  # Shapely takes 500 bytes for each, where a box takes 40
 
 
 def intersection_area(a: Array, b: Array) -> Array:
@@ -108,10 +109,17 @@ def overlapping_envelopes(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...
 
 
 def nearby_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`[2, pairs]` rows of `a` and of `b`, for the boxes whose envelopes meet."""
+    """`[2, pairs]` rows of `a` and of `b`, for the boxes whose envelopes meet, in any order."""
     if len(a) * len(b) <= _MOST_PAIRS_WITHOUT_TREE:
         return np.array(overlapping_envelopes(envelopes(a), envelopes(b)))
-    return shapely.STRtree(shapely.box(*envelopes(b))).query(shapely.box(*envelopes(a)))
+    if len(a) < len(b):
+        return nearby_pairs(b, a)[::-1]  # so that the tree holds the fewer
+    tree = shapely.STRtree(shapely.box(*envelopes(b)))
+    parts = []
+    for start in range(0, len(a), _QUERIES_PER_PASS):
+        rows, cols = tree.query(shapely.box(*envelopes(a[start : start + _QUERIES_PER_PASS])))
+        parts.append([start + rows, cols])
+    return np.concatenate(parts, axis=1)
 
 
 def overlapping_pairs(

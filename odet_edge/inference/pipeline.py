@@ -69,6 +69,7 @@ class Pipeline:
         thresholds = self._thresholds(limits)
         search = WindowSearch(self.network, self.spec, self.tiling, thresholds, skipping)
         views = run_passes(scene, plan, search, workers, progress)
+        scene.drop_cache()  # merging a crowded scene needs the room
         found = self._merged(views, scene, limits, thresholds)
 
         info = scene.info

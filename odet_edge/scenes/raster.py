@@ -62,6 +62,9 @@ class Raster(ABC):
         """The smallest stored copy that is at least `scale` times this size."""
         return self
 
+    def drop_cache(self) -> None:  # noqa: B027, as most rasters have none
+        """Free the memory of the decoded pixels that were kept for later reads."""
+
 
 class FileRaster(Raster):
     """Read from files as it is needed, by one thread at a time."""

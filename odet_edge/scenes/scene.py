@@ -171,6 +171,10 @@ class Scene:
                 valid[place] = True if patch.valid is None else patch.valid
         return Patch(pixels, None if valid.all() else valid)
 
+    def drop_cache(self) -> None:
+        """Free the memory of the decoded pixels that were kept for later reads."""
+        self._native.drop_cache()
+
     @property
     def _resampling(self) -> Resampling:
         return Resampling((self._stored.width, self._stored.height), (self.width, self.height))

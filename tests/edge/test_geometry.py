@@ -17,7 +17,7 @@ from odet_edge.geometry import (
     quad_to_box,
     transform_boxes,
 )
-from odet_edge.geometry.iou import paired_iou, quad_iou
+from odet_edge.geometry.iou import overlapping_pairs, paired_iou, quad_iou
 from odet_edge.geometry.outlines import smallest_rectangles, untangle
 from tests.support import polygon, polygon_iou, random_boxes
 
@@ -229,3 +229,14 @@ def test_nms_never_lists_the_pairs_of_a_pile():
     tracemalloc.stop()
     assert kept.tolist() == [scores.argmax()]
     assert peak < 30e6
+
+
+def test_the_pairs_of_many_boxes_and_a_few_are_those_of_the_iou_matrix():
+    rng = np.random.default_rng(9)
+    many, few = (rng.uniform(0, [3000, 3000, 60, 30, 3], (count, 5)) for count in (40_000, 50))
+    for a, b in ((many, few), (few, many)):
+        rows, cols, iou = overlapping_pairs(a, np.zeros(len(a)), b, np.zeros(len(b)))
+        matrix = np.zeros((len(a), len(b)))
+        np.add.at(matrix, (rows, cols), iou)
+        assert len(iou) > 100
+        np.testing.assert_allclose(matrix, rotated_iou(a, b), atol=1e-9)

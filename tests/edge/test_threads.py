@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import rasterio.shutil
 from rasterio.vrt import WarpedVRT
 
 from odet_edge import Detector
+from odet_edge.options import Options
+from odet_edge.scenes import Window, open_scene
 from odet_edge.scenes.gdal_raster import GdalRaster
 from odet_edge.scenes.sampling import PATCH_SIDE
 from tests.support import assert_refused, assert_same, invoke, write_raster
@@ -118,6 +121,19 @@ def test_each_pixel_is_decoded_once_and_not_all_by_one_thread(
     six_threads.detect(path, tile=512, scale=1)
     assert decoded.total() == scene.size
     assert len(decoded) > 1
+
+
+@pytest.mark.parametrize("layout", ["tiled", "striped"])
+def test_pixels_stay_right_when_threads_reuse_the_memory_of_a_full_cache(layout, monkeypatch):
+    monkeypatch.setattr("odet_edge.scenes.shared_raster._LEAST_CACHE_BYTES", 0)
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(1, 255, (8000, 1500), "u1")
+    path = write_raster("scene.tif", pixels, **LAYOUTS[layout])
+    windows = [Window(x, y, x + 700, y + 700) for x, y in rng.integers(0, (800, 7300), (200, 2))]
+    with open_scene(path, Options(range=(0, 255))) as opened, ThreadPoolExecutor(6) as pool:
+        opened.prepare(windows[0])
+        for window, patch in zip(windows, pool.map(opened.read, windows), strict=True):
+            assert np.array_equal(patch.pixels[..., 0], pixels[window.slices])
 
 
 def test_large_blocks_are_decoded_once_for_the_sample_and_once_for_the_search(monkeypatch):
