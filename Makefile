@@ -12,7 +12,7 @@ STARTER_CLASSES := plane,ship,small-vehicle,large-vehicle,harbor,storage-tank,sw
 export PATH := $(DEV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint pytest swift-test bench starter sar-ships
+.PHONY: demo test lint pytest swift-test bench bench-trained starter sar-ships
 .PHONY: check-platforms check-arm check-oldest check-cuda-install check-workflows check-gpu
 
 # The runtime alone, on the simulated sample scene.
@@ -57,6 +57,9 @@ bench: $(DEV)/.installed
 	python -m benchmarks.sampled_iou
 	python -m benchmarks.helper $(DATA)/rasters/marina.tif
 	python -m benchmarks.memory $(DATA)/rasters/marina.tif
+
+# These train models first, most of them for a set time, so they need a CPU with bfloat16.
+bench-trained: $(DEV)/.installed
 	python -m benchmarks.trained_parity $(DATA)/ssdd runs/parity
 	python -m benchmarks.proposals $(DATA)/ssdd runs/proposals
 	python -m benchmarks.tradeoff $(DATA) runs/tradeoff
